@@ -1,0 +1,59 @@
+"""Train spiking neural networks to act.
+
+Names are imported on first use, so that the command line starts without Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spikewright.agent import Agent as Agent
+    from spikewright.agent import load as load
+    from spikewright.decoders import FirstSpike as FirstSpike
+    from spikewright.decoders import Rate as Rate
+    from spikewright.decoders import Voting as Voting
+    from spikewright.encoders import Intervals as Intervals
+    from spikewright.encoders import SignedPair as SignedPair
+    from spikewright.errors import SpikewrightError as SpikewrightError
+    from spikewright.evaluation import evaluate as evaluate
+    from spikewright.evaluation import inspect as inspect
+    from spikewright.experiment import Experiment as Experiment
+    from spikewright.methods import NEAT as NEAT
+    from spikewright.network import Network as Network
+    from spikewright.neurons import LIF as LIF
+    from spikewright.neurons import Asymmetric as Asymmetric
+    from spikewright.neurons import CubaLIF as CubaLIF
+    from spikewright.neurons import Izhikevich as Izhikevich
+    from spikewright.neurons import Neuron as Neuron
+    from spikewright.neurons import Ternary as Ternary
+    from spikewright.run import Run as Run
+    from spikewright.training import resume as resume
+    from spikewright.training import train as train
+
+__version__ = "0.1.0"
+
+_API = {
+    "agent": ("Agent", "load"),
+    "decoders": ("FirstSpike", "Rate", "Voting"),
+    "encoders": ("Intervals", "SignedPair"),
+    "errors": ("SpikewrightError",),
+    "evaluation": ("evaluate", "inspect"),
+    "experiment": ("Experiment",),
+    "methods": ("NEAT",),
+    "network": ("Network",),
+    "neurons": ("LIF", "Asymmetric", "CubaLIF", "Izhikevich", "Neuron", "Ternary"),
+    "run": ("Run",),
+    "training": ("resume", "train"),
+}
+_HOMES = {name: module for module, names in _API.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'spikewright' has no attribute {name!r}")
+    return getattr(import_module(f"spikewright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from spikewright.cli import main
+
+main()

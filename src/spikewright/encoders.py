@@ -1,0 +1,94 @@
+"""Encoders: how scaled features drive the input neurons.
+
+Each feature owns a bank of neurons and drives exactly one of them at a time, so an encoder is
+data: a table of the range that each neuron answers to and the drive that it then gets.
+"""
+
+from statistics import NormalDist
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from spikewright.errors import SpikewrightError
+from spikewright.neurons import Neuron
+from spikewright.scaling import ScalingRule
+from spikewright.settings import Named
+
+
+class Receptors(NamedTuple):
+    """The table. Each field broadcasts to [feature, neuron of its bank]."""
+
+    floor: NDArray[np.float64]
+    """A neuron is active from its floor up to, but not including, the next one's."""
+    current: float = 0.0
+    slope: float = 0.0
+    """The active neuron gets current + slope × |feature| throughout the window."""
+    spike: float = 0.0
+    """1 if the active neuron sends one spike as the window opens."""
+
+
+class Encoder(Named):
+    family: ClassVar[str] = "encoder"
+
+    scaling: ScalingRule = "learned"
+    """Standardise from observations, leave raw, divide by the bounds, or map them to [0, 1]."""
+
+    @property
+    def bank(self) -> int:
+        """Input neurons per feature."""
+        raise NotImplementedError
+
+    def receptors(self, neuron: Neuron, features: int) -> Receptors:
+        raise NotImplementedError
+
+
+class SignedPair(Encoder):
+    """Two neurons per feature, for its negative and its positive part."""
+
+    name: ClassVar[str] = "signed-pair"
+
+    gain: float | None = Field(None, gt=0, le=1e9)
+    """Current per unit of the scaled feature. By default, the neuron's own scale."""
+    baseline: float | None = Field(None, ge=0, le=1e9)
+    """Added to the active neuron's current. By default, what it takes to fire at all."""
+    split: float | tuple[float, ...] = 0.0
+    """The scaled value at which the second neuron takes over, for all features or for each."""
+
+    @property
+    def bank(self) -> int:
+        return 2
+
+    def receptors(self, neuron: Neuron, features: int) -> Receptors:
+        if np.size(self.split) not in (1, features):
+            raise SpikewrightError(
+                f"the encoder's split needs 1 value or {features}, one a feature"
+            )
+        floor = np.full((features, 2), -np.inf)
+        floor[:, 1] = self.split
+        baseline = neuron.scale.onset if self.baseline is None else self.baseline
+        return Receptors(floor, current=baseline, slope=self.gain or neuron.scale.current)
+
+
+class Intervals(Encoder):
+    """One neuron per interval. The intervals are equally likely under a standard Gaussian."""
+
+    name: ClassVar[str] = "intervals"
+
+    count: int = Field(20, ge=2, le=256)
+    spikes: Literal["repeated", "single"] = "repeated"
+    """Whether the active neuron gets a constant current or fires once."""
+    current: float | None = Field(None, gt=0, le=1e9)
+    """That constant current. By default, the neuron's own scale."""
+
+    @property
+    def bank(self) -> int:
+        return self.count
+
+    def receptors(self, neuron: Neuron, features: int) -> Receptors:
+        edges = [NormalDist().inv_cdf(edge / self.count) for edge in range(1, self.count)]
+        floor = np.array([-np.inf, *edges])
+        if self.spikes == "single":
+            return Receptors(floor, spike=1.0)
+        return Receptors(floor, current=self.current or neuron.scale.current)

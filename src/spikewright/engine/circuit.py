@@ -1,0 +1,142 @@
+"""Laying a cohort out for the kernels, with no more cells than its actions depend on.
+
+Neurons with no path to an output are dropped. And since a feature drives one neuron of its bank
+at a time, the bank's idle neurons can share one cell, which borrows the active neuron's weights.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.decoders import Contest, FirstSpike, Rate
+from spikewright.design import Design
+from spikewright.engine.cohort import Cohort, reaching_outputs
+from spikewright.engine.dynamics import Tissue, grow
+from spikewright.engine.lanes import rows
+
+# The columns of `Coding.receptors` and of `Coding.heads`.
+FLOOR, CEILING, BASE, SLOPE, PULSE = range(5)
+CHOICES, LOW, HIGH = range(3)
+
+
+class Coding(NamedTuple):
+    """The encoder and the decoder, as numbers."""
+
+    window: int
+    carry_state: bool
+    bank: int
+    group: int
+    outputs: int
+    first_spike: bool
+    random_ties: bool
+    full_count: float
+    """For continuous actions, the lead in spikes that reaches a bound; otherwise 0."""
+    receptors: NDArray[np.float32]
+    """[input neuron, column]"""
+    heads: NDArray[np.float64]
+    """[entry of the action, column]"""
+
+
+class Circuit(NamedTuple):
+    """Everything a decision reads and writes. Each lane can hold another network of the cohort."""
+
+    tissue: Tissue
+    coding: Coding
+    constants: NDArray[np.float32]
+    """[network, row of tissue.weights]: weights, biases, then a bank of weights per borrower."""
+    scalings: NDArray[np.float64]
+    """[network, center and gain of each feature]"""
+    neuron_cells: NDArray[np.uint32]
+    """The cell that stands for each neuron."""
+    borrowers: NDArray[np.uint32]
+    """[synapse from a shared cell, (its number, the first input neuron of its bank)]"""
+    active: NDArray[np.float32]
+    """[input neuron, lane]: 1 where the encoder picked it."""
+    scaling: NDArray[np.float64]
+    """[center and gain of each feature, lane]"""
+    ports: NDArray[np.float64]
+    """[row, lane]: DECISIONS, LOTS, then the observation, then the action."""
+    raster: NDArray[np.float32]
+    """[1 + step, cell]: the first lane's spikes. It has no rows unless they are being recorded."""
+
+
+DECISIONS, LOTS, OBSERVATION = range(3)
+
+
+def wire(cohort: Cohort, record: bool = False) -> Circuit:
+    """To `record` spikes, every neuron gets a cell of its own."""
+    design, coding = cohort.design, _coding(cohort.design)
+    inputs, bank, neurons = design.inputs, coding.bank, cohort.bias.shape[1]
+    present = np.flatnonzero(cohort.weights.any(axis=0))
+    needed = reaching_outputs(design, neurons, cohort.pre[present], cohort.post[present]) | record
+    synapses = present[needed[cohort.post[present]]]
+    pre, post = cohort.pre[synapses], cohort.post[synapses]
+
+    receives = np.zeros(neurons, bool)
+    receives[post] = True
+    shares = needed & ~receives & ~cohort.bias.any(axis=0) & _idle_inputs_are_silent(design)
+    shares[0 if record else inputs :] = False
+
+    # Order: the banks' shared cells, other cells without synapses, the rest, and outputs last.
+    number = np.arange(neurons)
+    rank = np.where(shares, number // bank, neurons * (1 + receives) + number)
+    rank[inputs : inputs + coding.outputs] = 3 * neurons + np.arange(coding.outputs)
+    ranks = np.unique(rank[needed])
+    size = len(ranks)
+    cell = np.where(needed, np.searchsorted(ranks, rank), size)
+
+    links, link_of = np.unique(cell[post] * size + cell[pre], return_inverse=True)
+    borrowed = shares[pre]
+    borrowers, first, borrower_of = np.unique(link_of[borrowed], True, True)
+    weight_row = link_of.copy()
+    weight_row[borrowed] = len(links) + size + borrower_of * bank + pre[borrowed] % bank
+
+    constants = np.zeros((len(cohort), len(links) + size + len(borrowers) * bank), np.float32)
+    constants[:, weight_row] = cohort.weights[:, synapses]
+    constants[:, len(links) + cell[needed]] = cohort.bias[:, needed]
+    return Circuit(
+        tissue=grow(design.neuron, size, links % size, links // size, constants.shape[1]),
+        coding=coding,
+        constants=constants,
+        scalings=np.stack(cohort.scaling, axis=-1).reshape(len(cohort), -1),
+        neuron_cells=cell.astype(np.uint32),
+        borrowers=np.column_stack([borrowers, pre[borrowed][first] // bank * bank]).astype(
+            np.uint32
+        ),
+        active=rows(inputs),
+        scaling=rows(2 * design.observations.size, np.float64),
+        ports=rows(OBSERVATION + design.observations.size + len(coding.heads), np.float64),
+        raster=np.zeros((1 + design.window if record else 0, size), np.float32),
+    )
+
+
+@lru_cache(maxsize=64)
+def _coding(design: Design) -> Coding:
+    decoder, actions, features = design.decoder, design.actions, design.observations.size
+    table = design.encoder.receptors(design.neuron, features)
+    receptors = np.empty((features, design.encoder.bank, 5), np.float32)
+    receptors[..., [FLOOR]] = table.floor[..., None]
+    receptors[..., CEILING] = np.roll(receptors[..., FLOOR], -1, axis=1)
+    receptors[:, -1, CEILING] = np.inf
+    receptors[..., [BASE, SLOPE, PULSE]] = table.current, table.slope, table.spike
+    limits = (actions.low or actions.starts, actions.high or actions.starts)
+    full_rate = decoder.full_rate if isinstance(decoder, Rate) else 0.0
+    return Coding(
+        window=design.window,
+        carry_state=design.carry_state,
+        bank=design.encoder.bank,
+        group=design.group,
+        outputs=design.outputs,
+        first_spike=isinstance(decoder, FirstSpike),
+        random_ties=isinstance(decoder, Contest) and decoder.ties == "random",
+        full_count=full_rate * design.window * design.group,
+        receptors=receptors.reshape(-1, 5),
+        heads=np.column_stack([actions.choices, *limits]).astype(np.float64),
+    )
+
+
+@lru_cache(maxsize=64)
+def _idle_inputs_are_silent(design: Design) -> bool:
+    return not design.carry_state and not design.neuron.count_spikes(np.zeros(1), design.window)[0]

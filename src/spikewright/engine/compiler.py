@@ -1,0 +1,76 @@
+"""Compiling kernels around a neuron's step, with a disk cache that cannot go stale."""
+
+import hashlib
+import inspect
+import marshal
+from collections import namedtuple
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so reference counting is off.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call `function`, which is compiled into them."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
+    """Compile `function`, which closes over the plain functions `callees`.
+
+    Numba checks only the kernel's own file for changes. Its cache files are named after the
+    function, so a digest of everything that is compiled in goes into that name.
+    """
+    digest = hashlib.sha256(_engine_digest())
+    for callee in callees:
+        digest.update(_admit(callee))
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+@cache
+def _engine_digest() -> bytes:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
+
+
+@cache
+def _admit(callee: Callable[..., Any]) -> bytes:
+    """Make `callee` and the functions that it calls compilable, and return what they consist of."""
+    if callee.__module__.startswith(f"{__package__}."):
+        return callee.__qualname__.encode()
+    inline(callee)
+    referenced = inspect.getclosurevars(callee)
+    parts = [marshal.dumps(callee.__code__, 2), repr(callee.__defaults__).encode()]
+    for value in (referenced.globals | referenced.nonlocals).values():  # type: ignore[operator]
+        if value is not callee:
+            parts.append(_admit(value) if inspect.isfunction(value) else repr(value).encode())
+    return b"".join(parts)
+
+
+@cache
+def _named_tuple(fields: tuple[str, ...]) -> Any:
+    return namedtuple("Parameters", fields)
+
+
+@intrinsic
+def hold(_: Any, records: Any) -> Any:
+    """The float32 fields of `records[0]` as a named tuple, which can stay in registers."""
+    fields = tuple(name for name, _ in records.dtype.members)
+    result = types.NamedUniTuple(types.float32, len(fields), _named_tuple(fields))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(records)(context, builder, values[0]).data
+        pointer = builder.bitcast(data, context.get_value_type(result).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return result(records), emit

@@ -1,0 +1,102 @@
+"""One time step of a recurrent spiking network, on every lane."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.engine.compiler import inline
+from spikewright.engine.lanes import load, load_like, rows, store, where
+from spikewright.neurons import Neuron
+
+# A cell is one simulated neuron. These are its rows; its state variables follow from STATE on.
+CURRENT, SYNAPTIC, SPIKE, TALLY, STATE = range(5)
+
+_NEGLIGIBLE = 1e-20
+
+
+class Tissue(NamedTuple):
+    """Cells and the synapses between them. Cells that no synapse reaches come first."""
+
+    params: NDArray[np.void]
+    rest: tuple[np.float32, ...]
+    size: int
+    sources: int
+    """How many cells no synapse reaches."""
+    cells: NDArray[np.float32]
+    """[size + 1, rows of a cell, lane]. The last cell takes input that leads nowhere."""
+    fan_in: NDArray[np.uint32]
+    """The synapses into cell i are fan_in[i] up to fan_in[i + 1]."""
+    origins: NDArray[np.uint32]
+    """For each synapse, the row that holds its incoming spike."""
+    weights: NDArray[np.float32]
+    """[synapse, lane], and then any rows that the caller asked for."""
+
+
+def grow(
+    neuron: Neuron, size: int, pre: NDArray[Any], post: NDArray[Any], weight_rows: int
+) -> Tissue:
+    """A tissue with zero weights, for synapses that are sorted by `post`."""
+    values = neuron.parameters()
+    params = np.array([tuple(values.values())], [(name, np.float32) for name in values])
+    rest = tuple(np.float32(value) for value in neuron.rest())
+    stride = STATE + len(rest)
+    return Tissue(
+        params=params,
+        rest=rest,
+        size=size,
+        sources=int(post[0]) if len(post) else size,
+        cells=rows((size + 1) * stride),
+        fan_in=np.searchsorted(post, np.arange(size + 1)).astype(np.uint32),
+        origins=(pre * stride + SPIKE).astype(np.uint32),
+        weights=rows(weight_rows),
+    )
+
+
+@inline
+def first_row(tissue: Tissue, cell: Any) -> Any:
+    return cell * (STATE + len(tissue.rest))
+
+
+@inline
+def fire(potential: Any, threshold: Any) -> Any:
+    return where(potential >= threshold, 1.0, 0.0)
+
+
+@inline
+def advance(tissue: Tissue, params: Any, step: Any) -> None:
+    """Deliver the last step's spikes, then step every cell."""
+    cells = tissue.cells
+    synapse = np.uint32(0)
+    for cell in range(tissue.sources, tissue.size):
+        row = first_row(tissue, cell) + SYNAPTIC
+        synaptic = load(cells, row) * params.synaptic_decay
+        end = tissue.fan_in[np.uintp(cell + 1)]
+        while synapse < end:
+            synaptic += load(tissue.weights, synapse) * load(cells, tissue.origins[synapse])
+            synapse = np.uint32(synapse + 1)
+        store(cells, row, synaptic)
+    for cell in range(tissue.size):
+        row = first_row(tissue, cell)
+        current = load(cells, row + CURRENT) + load(cells, row + SYNAPTIC)
+        state, spike = step(load_like(cells, row + STATE, tissue.rest), current, params, fire)
+        store(cells, row + STATE, state)
+        store(cells, row + SPIKE, spike)
+
+
+@inline
+def settle(tissue: Tissue, restart: Any) -> None:
+    """Put the lanes in the mask `restart` at rest, and keep the others clear of denormals."""
+    cells = tissue.cells
+    for cell in range(tissue.size):
+        row = first_row(tissue, cell)
+        _settle_row(cells, row + SYNAPTIC, restart, 0.0)
+        _settle_row(cells, row + SPIKE, restart, 0.0)
+        for variable, rest in enumerate(tissue.rest):
+            _settle_row(cells, row + STATE + variable, restart, rest)
+
+
+@inline
+def _settle_row(cells: Any, row: Any, restart: Any, rest: Any) -> None:
+    value = load(cells, row)
+    store(cells, row, where(restart, rest, where(abs(value) < _NEGLIGIBLE, 0.0, value)))

@@ -1,0 +1,22 @@
+"""The one error that a user's mistake raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SpikewrightError(ValueError):
+    """A mistake in what the user supplied. Its message is one line: the cause, then the cure."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+
+
+def unknown(kind: str, name: object, known: Iterable[str], advice: str = "") -> SpikewrightError:
+    """The error for a name that is not in `known`, with the nearest one if any is near."""
+    names = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    if nearest:
+        cure = f"did you mean {names[nearest[0]]!r}?"
+    else:
+        cure = advice or f"choose from {', '.join(names.values())}"
+    return SpikewrightError(f"unknown {kind} {name!r}; {cure}")

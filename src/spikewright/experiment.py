@@ -1,0 +1,102 @@
+"""An experiment: a task, a neuron, a coding, a method and a seed. It round-trips through TOML."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import BeforeValidator
+
+from spikewright.decoders import Decoder
+from spikewright.design import AnyDecoder, AnyEncoder, AnyNeuron, Design
+from spikewright.encoders import Encoder, SignedPair
+from spikewright.errors import SpikewrightError
+from spikewright.methods import NEAT, Method
+from spikewright.neurons import Izhikevich, Neuron
+from spikewright.seeds import Seed
+from spikewright.settings import Named
+from spikewright.spaces import Actions, Observations
+from spikewright.tasks.source import Source
+
+MAX_FILE_BYTES = 10_000_000
+
+Draft = dict[str, Any]
+"""What the user chose, in the shape of an experiment file, before defaults fill the rest."""
+
+_FAMILIES: dict[str, type[Named]] = {
+    "neuron": Neuron,
+    "encoder": Encoder,
+    "decoder": Decoder,
+    "method": Method,
+}
+
+
+class Experiment(Source):
+    seed: Seed = 0
+    preset: str | None = None
+    """Supplies the settings that are not given."""
+    neuron: AnyNeuron = Izhikevich()
+    encoder: AnyEncoder = SignedPair()
+    decoder: AnyDecoder
+    method: Annotated[Method, BeforeValidator(Method.resolve)] = NEAT()
+
+    def design(self, observations: Observations, actions: Actions) -> Design:
+        return Design(
+            observations=observations,
+            actions=actions,
+            neuron=self.neuron,
+            encoder=self.encoder,
+            decoder=self.decoder,
+            window=self.method.window,
+            carry_state=self.method.carry_state,
+        )
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.describe())
+
+
+def read_draft(path: Path) -> Draft:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
+        return revise({}, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeError:
+        raise SpikewrightError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise SpikewrightError(f"cannot read the experiment {path}: {error}") from None
+
+
+def revise(draft: Draft, changes: Mapping[str, Any]) -> Draft:
+    """`draft` with `changes` on top. Another neuron, say, drops the parameters of the first."""
+    revised = dict(draft)
+    for key, change in changes.items():
+        if change is None:
+            continue
+        if key in _FAMILIES:
+            old, new = revised.get(key, {}), _as_table(_FAMILIES[key], change)
+            same = "name" not in old or old["name"] == new.get("name", old["name"])
+            revised[key] = {**old, **new} if same else new
+        elif key == "env" and isinstance(change, Mapping) and isinstance(draft.get(key), Mapping):
+            revised[key] = {**draft[key], **change}
+        else:
+            revised[key] = change
+    return revised
+
+
+def default_names(actions: Actions) -> Draft:
+    names = {
+        key: Experiment.model_fields[key].default.name for key in ("neuron", "encoder", "method")
+    }
+    return revise({}, names | {"decoder": "voting" if actions.kind == "discrete" else "rate"})
+
+
+def _as_table(family: type[Named], choice: object) -> dict[str, Any]:
+    """A name, an object or a table, as a table of only what was chosen."""
+    if isinstance(choice, family):
+        name = choice.describe()["name"]
+        return {"name": name, **{key: getattr(choice, key) for key in choice.model_fields_set}}
+    table = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
+    if "name" in table:
+        table["name"] = family.kind(table["name"]).name
+    return table

@@ -1,0 +1,6 @@
+"""The ways to train an agent."""
+
+from spikewright.methods.base import Method, Trainer
+from spikewright.methods.neat.settings import NEAT
+
+__all__ = ["NEAT", "Method", "Trainer"]

@@ -1,0 +1,158 @@
+"""Genomes as rows of a table whose columns are the population's genes, oldest first.
+
+Genes with the same innovation number share a column, so lining genomes up costs nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.design import Design
+from spikewright.engine.cohort import Cohort
+from spikewright.errors import SpikewrightError
+from spikewright.methods.neat.settings import NEAT
+from spikewright.scaling import Scaling
+
+# A gene whose `pre` is one of these is not a synapse, and its `post` is a neuron or a feature.
+NEURON, GAIN, OFFSET = -1, -2, -3
+
+MAX_TABLE = 100_000_000
+TRAIT_STEP = 0.5
+"""The first step of biases, gains and offsets, and about their first spread."""
+_OUTPUT_BIAS = (
+    1.0  # In the neuron's scale: outputs start out firing, so weights of either sign tell.
+)
+_GAIN_LIMIT = 8.0
+
+
+@dataclass
+class Genes:
+    """The table's columns. A neuron is known by the innovation number of its gene."""
+
+    innovation: NDArray[np.int64]
+    pre: NDArray[np.int64]
+    post: NDArray[np.int64]
+    splitter: NDArray[np.int64]
+    """The neuron that last split this synapse, or -1."""
+    next_innovation: NDArray[np.int64]
+
+    @classmethod
+    def first(cls, design: Design, settings: NEAT) -> Self:
+        """Every input joined to every output, directly and through each hidden neuron."""
+        inputs, features = np.arange(design.inputs), np.arange(design.observations.size)
+        others = design.inputs + np.arange(design.outputs + settings.hidden)
+        outputs, hidden = np.split(others, [design.outputs])
+        blocks: list[Any] = [([NEURON], others), (inputs, others), (hidden, outputs)]
+        if settings.evolve_gains:
+            blocks.append(([GAIN, OFFSET], features))
+        count = sum(len(pre) * len(post) for pre, post in blocks)
+        if count * settings.population > MAX_TABLE:
+            raise SpikewrightError(
+                f"{settings.population:,} networks of {count:,} genes pass the limit of "
+                f"{MAX_TABLE:,} genes in all; use a smaller population or a smaller coding"
+            )
+        pre = np.concatenate([np.repeat(pre, len(post)) for pre, post in blocks])
+        post = np.concatenate([np.tile(post, len(pre)) for pre, post in blocks])
+        innovation = design.inputs + np.arange(count)
+        return cls(innovation, pre, post, np.full(count, -1), np.array(design.inputs + count))
+
+    def __len__(self) -> int:
+        return len(self.pre)
+
+    def __getitem__(self, columns: NDArray[Any]) -> "Genes":
+        arrays = (self.innovation, self.pre, self.post, self.splitter)
+        innovation, pre, post, splitter = (array[columns] for array in arrays)
+        return Genes(innovation, pre, post, splitter, self.next_innovation)
+
+    @property
+    def is_synapse(self) -> NDArray[np.bool_]:
+        return self.pre >= 0
+
+    def find(self, pre: int, post: int) -> int | None:
+        columns = np.flatnonzero((self.pre == pre) & (self.post == post))
+        return int(columns[0]) if len(columns) else None
+
+    def column(self, pre: int, post: int) -> int:
+        """The gene's column. A gene that no living genome has gets a new innovation number."""
+        if (column := self.find(pre, post)) is not None:
+            return column
+        self.innovation = np.append(self.innovation, self.next_innovation)
+        self.pre, self.post = np.append(self.pre, pre), np.append(self.post, post)
+        self.splitter = np.append(self.splitter, -1)
+        self.next_innovation = np.array(self.next_innovation + 1)
+        return len(self) - 1
+
+    def steps(self, settings: NEAT) -> NDArray[np.float32]:
+        """Each gene's first step. It is 0 for one that does not evolve."""
+        steps = np.where(self.is_synapse, settings.weight_step, TRAIT_STEP)
+        return np.where(settings.evolve_biases | (self.pre != NEURON), steps, 0).astype(np.float32)
+
+
+@dataclass
+class Genomes:
+    """The table's rows. Each array is [genome, column]."""
+
+    values: NDArray[np.float32]
+    present: NDArray[np.bool_]
+    enabled: NDArray[np.bool_]
+
+    @classmethod
+    def random(
+        cls, count: int, genes: Genes, design: Design, settings: NEAT, rng: np.random.Generator
+    ) -> Self:
+        shape = (count, len(genes))
+        weights = rng.uniform(*settings.weight_range, shape)
+        values = np.where(genes.is_synapse, weights, rng.normal(0, TRAIT_STEP, shape))
+        values[:, : design.outputs] += _OUTPUT_BIAS
+        return cls(values.astype(np.float32), np.ones(shape, bool), np.ones(shape, bool))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> "Genomes":
+        return Genomes(self.values[index], self.present[index], self.enabled[index])
+
+    def __setitem__(self, index: Any, other: "Genomes") -> None:
+        self.values[index], self.present[index] = other.values, other.present
+        self.enabled[index] = other.enabled
+
+    def __add__(self, other: "Genomes") -> "Genomes":
+        return Genomes(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def widened(self, width: int) -> "Genomes":
+        return Genomes(*(widen(array, width, 0) for array in vars(self).values()))
+
+
+def widen(table: NDArray[Any], width: int, fill: float) -> NDArray[Any]:
+    """`table` with columns added on the right, for genes that are new."""
+    wider = np.full((len(table), width), fill, table.dtype)
+    wider[:, : table.shape[1]] = table
+    return wider
+
+
+def express(
+    genomes: Genomes, genes: Genes, design: Design, settings: NEAT, scaling: Scaling
+) -> Cohort:
+    """The networks that these genomes describe."""
+    values, scale = np.where(genomes.enabled, genomes.values, 0), design.neuron.scale
+    is_neuron, is_synapse = genes.pre == NEURON, genes.is_synapse
+    names = np.concatenate([np.arange(design.inputs), genes.innovation[is_neuron]])
+    bias = np.zeros((len(genomes), len(names)), np.float32)
+    if settings.evolve_biases:
+        bias[:, design.inputs :] = values[:, is_neuron] * scale.current
+    center, gain = (np.tile(array, (len(genomes), 1)) for array in scaling)
+    if settings.evolve_gains:
+        center += values[:, genes.pre == OFFSET] / 2 / gain
+        gain *= np.exp(values[:, genes.pre == GAIN].clip(-_GAIN_LIMIT, _GAIN_LIMIT) / 2)
+    return Cohort(
+        design,
+        pre=np.searchsorted(names, genes.pre[is_synapse]),
+        post=np.searchsorted(names, genes.post[is_synapse]),
+        weights=values[:, is_synapse] * np.float32(settings.weight_unit or scale.weight),
+        bias=bias,
+        scaling=Scaling(center, gain),
+    )

@@ -1,0 +1,103 @@
+"""NEAT's settings. A letter in brackets is the evolution paper's name for one."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from spikewright.design import Design
+from spikewright.errors import SpikewrightError
+from spikewright.methods.base import Method, Trainer
+
+if TYPE_CHECKING:
+    from spikewright.tasks.task import Task
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class NEAT(Method):
+    """Evolve a network's wiring and its weights together."""
+
+    name: ClassVar[str] = "neat"
+
+    population: int = Field(128, ge=2, le=10_000)
+    """Networks in every generation."""
+    generations: int = Field(200, ge=1, le=10_000_000)
+    """Generations to run. The search narrows over this span."""
+    episodes: int = Field(8, ge=1, le=10_000)
+    """Episodes behind a network's fitness."""
+    shared_starts: bool = True
+    """Whether a generation's networks all play the same episodes."""
+    racing: bool = True
+    """Drop the worse half of each species after a quarter of the episodes, and again after half."""
+
+    hidden: int = Field(6, ge=0, le=1024)
+    """Hidden neurons at the start, beside the direct synapses from inputs to outputs."""
+    recurrent: bool = True
+    """Whether new synapses may close loops and reach input neurons."""
+    evolve_gains: bool = True
+    """Whether each feature's gain and offset evolve."""
+    evolve_biases: bool = True
+    """Whether output and hidden neurons have an evolving constant current."""
+
+    search: Literal["distribution", "mutation"] = "distribution"
+    """Draw a child's weights from a Gaussian that its species learns, or move one of them."""
+    weight_unit: float | None = Field(None, gt=0, le=1e6)
+    """What a gene of 1 weighs. By default, the neuron's own scale."""
+    weight_range: tuple[Weight, Weight] = (-0.7, 0.7)
+    """New weights are uniform in this range, in weight units."""
+    weight_step: float = Field(0.4, gt=0, le=1e6)
+    """The Gaussian's first deviation, or the size of a move, in weight units."""
+    final_step: float = Field(0.15, gt=0, le=1)
+    """The share of that step that is left in the last generation."""
+
+    survival: float = Field(0.2, gt=0, le=1)
+    """[K] The share of each species that become parents."""
+    keep_parents: bool = False
+    """Whether parents live on into the next generation."""
+    elitism: int = Field(1, ge=0)
+    """Best networks copied unchanged in each species of five or more, and in the best species."""
+    mutation_only: Probability = 0.25
+    """[N] The chance that a child has one parent rather than two."""
+    interspecies: Probability = 0.001
+    """The chance that the second parent is drawn from any species."""
+    mutate_weights: Probability = 1.0
+    """[Pw] The chance that a child's weights are searched."""
+    add_neuron: Probability = 0.02
+    """[Pns] The chance that a small network gains a neuron."""
+    add_connection: Probability = 0.05
+    """[Pcs] The chance that a small network gains a synapse."""
+    add_neuron_large: Probability = 0.02
+    """[Pnl] The chance that a large network gains a neuron."""
+    add_connection_large: Probability = 0.05
+    """[Pcl] The chance that a large network gains a synapse."""
+    large_network: int = Field(20, ge=0)
+    """A network of more neurons than this is large."""
+
+    compatibility_threshold: float = Field(3.0, gt=0)
+    """[T] The distance within which a network belongs to a species."""
+    excess_coefficient: float = Field(1.0, ge=0)
+    """[C1] What excess genes add to the distance."""
+    disjoint_coefficient: float = Field(1.0, ge=0)
+    """[C2] What disjoint genes add."""
+    weight_coefficient: float = Field(0.4, ge=0)
+    """[C3] What the mean difference of matching weights adds."""
+    species: int = Field(8, ge=0)
+    """Species at the start; the limit falls to one by mid-run. 0 lets the threshold alone decide."""
+    stagnation: int = Field(15, ge=1)
+    """Generations without progress after which a species ends, unless it is one of the best two."""
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.weight_range[0] > self.weight_range[1]:
+            raise SpikewrightError("NEAT setting 'weight_range' must be [low, high], in that order")
+        return self
+
+    @property
+    def rounds(self) -> int:
+        return self.generations
+
+    def start(self, design: Design, task: "Task", seed: int) -> Trainer:
+        from spikewright.methods.neat.trainer import Evolution
+
+        return Evolution(self, design, task, seed)

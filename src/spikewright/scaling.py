@@ -1,0 +1,52 @@
+"""Input scaling: a feature x reaches the encoder as (x - center) × gain."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.errors import SpikewrightError
+
+ScalingRule = Literal["learned", "none", "bounds", "range"]
+
+
+class Scaling(NamedTuple):
+    """In float64, since a feature far from zero can lose all its detail in float32."""
+
+    center: NDArray[np.float64]
+    gain: NDArray[np.float64]
+
+
+def learn_scaling(samples: NDArray[np.float64], categorical: NDArray[np.bool_]) -> Scaling:
+    """Standardise each feature from `samples[row, feature]`, whatever its size and offset."""
+    center, spread = np.zeros(len(categorical)), np.ones(len(categorical))
+    for feature in np.flatnonzero(~categorical):
+        values = samples[np.isfinite(samples[:, feature]), feature]
+        if values.size:
+            center[feature], spread[feature] = _center_and_spread(values)
+    return Scaling(center, 1 / spread)
+
+
+def _center_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.01, 0.99])
+    if low == high:
+        # A rare flag is scaled by its jump; a constant has no size to go by.
+        return low, float(np.abs(values - low).max()) or 1.0
+    shares = (values.clip(low, high) - low) / (high - low)
+    center, spread = low + shares.mean() * (high - low), shares.std() * (high - low)
+    # Zero usually means something (upright, at rest), so it stays the centre where it is near.
+    return (0.0 if abs(center) < spread / 2 else center), spread
+
+
+def declared_scaling(rule: ScalingRule, bounds: NDArray[np.float64]) -> Scaling:
+    """Scaling from the space's declared `bounds[low or high, feature]`, or none."""
+    low, high = bounds
+    if rule == "none":
+        return Scaling(np.zeros_like(low), np.ones_like(low))
+    if not (np.isfinite(bounds).all() and (low < high).all()):
+        raise SpikewrightError(
+            f"scaling {rule!r} needs finite bounds on every feature; use scaling 'learned'"
+        )
+    if rule == "range":
+        return Scaling(low, 1 / (high - low))
+    return Scaling(np.zeros_like(low), 1 / np.abs(bounds).max(axis=0))

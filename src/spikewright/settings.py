@@ -1,0 +1,97 @@
+"""Frozen, validated settings: the base of every neuron, coding, method and experiment."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import pydantic
+
+from spikewright.errors import SpikewrightError, unknown
+
+
+class Settings(pydantic.BaseModel):
+    """Named values that are checked once, on construction, and never change."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        fields = type(self).model_fields
+        for key in values:
+            if key not in fields:
+                raise unknown(f"{type(self).__name__} setting", key, fields)
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            raise SpikewrightError(_first_problem(error)) from None
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, fit for TOML or JSON, from which the constructor rebuilds these settings."""
+        values = {key: getattr(self, key) for key in type(self).model_fields}
+        return {key: _plain(value) for key, value in values.items() if value is not None}
+
+
+class Named(Settings):
+    """Settings that can be asked for by name, such as a neuron or an encoder."""
+
+    family: ClassVar[str]
+    name: ClassVar[str]
+
+    @classmethod
+    def kinds(cls) -> dict[str, type[Self]]:
+        """Every subclass that has been imported and has a name of its own."""
+        return {kind.name: kind for kind in _descendants(cls) if "name" in vars(kind)}
+
+    @classmethod
+    def kind(cls, name: object) -> type[Self]:
+        kinds = cls.kinds()
+        if not isinstance(name, str) or name.lower() not in kinds:
+            advice = f"choose from {', '.join(kinds)}, or --import the module that defines it"
+            raise unknown(cls.family, name, kinds, advice)
+        return kinds[name.lower()]
+
+    @classmethod
+    def resolve(cls, choice: object) -> Self:
+        """Accept an instance, a name, or a table of `name` and parameters."""
+        if isinstance(choice, cls):
+            return choice
+        values = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
+        return cls.kind(values.pop("name", None))(**values)
+
+    def describe(self) -> dict[str, Any]:
+        # Under its parent's name, a subclass would come back from a file as the parent.
+        if "name" not in vars(type(self)) or self.name != self.name.lower():
+            raise SpikewrightError(
+                f"{type(self).__name__} needs a lower-case name of its own; "
+                "add `name = '...'` to the class"
+            )
+        return {"name": self.name, **super().describe()}
+
+
+def _descendants(base: type[Any]) -> Iterator[type[Any]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _descendants(kind)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.describe()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _first_problem(error: pydantic.ValidationError) -> str:
+    problem = error.errors()[0]
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    field = problem["loc"][0] if problem["loc"] else error.title
+    if problem["type"] == "missing" and len(problem["loc"]) == 1:
+        return f"{error.title} needs the setting {field!r}"
+    reason = problem["msg"].replace("Input should", "it should", 1)
+    return f"{error.title} setting {field!r} cannot be {problem['input']!r:.60}: {reason}"

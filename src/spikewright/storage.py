@@ -1,0 +1,114 @@
+"""Files that are written whole or not at all, and that refuse to load when damaged."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from spikewright.errors import SpikewrightError
+
+Arrays = dict[str, NDArray[Any]]
+
+_METADATA_KEY = "spikewright"  # Only one: safetensors writes several in a random order.
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path`, so that a reader or a crash finds the old content or the new."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed `write_atomically` left behind."""
+    for draft in folder.glob(f".*.{'[0-9a-f]' * 32}.tmp"):
+        draft.unlink()
+
+
+def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Arrays) -> bytes:
+    """A safetensors file of `arrays`, with a JSON header and a checksum over both."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    envelope = {"kind": kind, "version": version, "header": header}
+    envelope["sha256"] = _checksum(header, arrays)
+    return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(envelope)})
+
+
+@contextmanager
+def unpack(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """The header and arrays of a packed file. What the body fails to parse is blamed on it."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            envelope = json.loads((file.metadata() or {}).get(_METADATA_KEY, "{}"))
+            if envelope.get("kind") != kind:
+                raise ValueError(f"it holds no Spikewright {kind}")
+            if envelope["version"] > version:
+                raise SpikewrightError(
+                    f"its format is version {envelope['version']} and this release reads up to "
+                    f"{version}; upgrade Spikewright"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if envelope["sha256"] != _checksum(envelope["header"], arrays):
+            raise ValueError("its checksum does not match")
+        yield envelope["header"], arrays
+    except (SpikewrightError, OSError) as error:
+        raise SpikewrightError(f"cannot load {path}: {error}") from None
+    except (
+        safetensors.SafetensorError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise SpikewrightError(
+            f"{path} is damaged or is not a Spikewright {kind} file ({error}); use another copy"
+        ) from None
+
+
+def flatten(tree: Any, prefix: str = "") -> Arrays:
+    """Nested dicts, dataclasses and named tuples of arrays, under dotted names."""
+    if dataclasses.is_dataclass(tree):
+        tree = vars(tree)
+    elif hasattr(tree, "_asdict"):
+        tree = tree._asdict()
+    if not isinstance(tree, dict):
+        return {prefix.removesuffix("."): np.asarray(tree)}
+    return {
+        k: v for name, part in tree.items() for k, v in flatten(part, f"{prefix}{name}.").items()
+    }
+
+
+def unflatten(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested dicts from dotted names."""
+    tree: dict[str, Any] = {}
+    for name, value in dotted.items():
+        *parents, leaf = name.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    return tree
+
+
+def _checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

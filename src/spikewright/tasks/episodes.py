@@ -1,0 +1,99 @@
+"""Playing episodes in a real Gymnasium environment."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.engine.cohort import Cohort
+from spikewright.engine.controller import Controller
+from spikewright.errors import SpikewrightError
+from spikewright.tasks.source import Factory
+
+Env = gymnasium.Env[Any, Any]
+
+UNLIMITED_EPISODE = 10_000
+"""Where an episode is cut when the environment has no `TimeLimit`."""
+
+
+class Episodes(NamedTuple):
+    """Each is [network, episode]."""
+
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+
+
+def make(maker: Factory) -> Env:
+    try:
+        env = maker()
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        hint = '; `pip install ".[box2d]"` in the Spikewright folder adds it'
+        is_box2d = "box2d" in str(error).lower()
+        cause = f"Box2D or pygame{hint}" if is_box2d else f"a missing package: {error}"
+        raise SpikewrightError(f"the environment needs {cause}") from error
+    except Exception as error:
+        cause = str(error).split(" was raised from the environment creator")[0]
+        raise SpikewrightError(
+            f"cannot make the environment ({type(error).__name__}: {cause}); check its arguments"
+        ) from error
+    if not isinstance(env, gymnasium.Env):
+        raise SpikewrightError(f"the factory must return a gymnasium.Env, not {type(env).__name__}")
+    return env
+
+
+def wrappers(env: Env) -> list[Env]:
+    return [env, *wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+
+
+def time_limit(env: Env) -> int | None:
+    limits = (
+        w._max_episode_steps for w in wrappers(env) if isinstance(w, gymnasium.wrappers.TimeLimit)
+    )
+    return min(limits, default=None)
+
+
+def play_episode(env: Env, act: Callable[[Any], Any], seed: int, limit: int) -> tuple[float, int]:
+    """The return and the length of one episode of at most `limit` steps."""
+    total, length, terminated, truncated = 0.0, 0, False, False
+    try:
+        observation, _ = env.reset(seed=seed)
+        while not (terminated or truncated) and length < limit:
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            total += float(reward)
+            length += 1
+    except SpikewrightError:
+        raise
+    except Exception as error:
+        raise SpikewrightError(
+            f"the environment failed after {length} steps from seed {seed} "
+            f"({type(error).__name__}: {error}); mend it and try again"
+        ) from error
+    if not math.isfinite(total):
+        raise SpikewrightError(
+            f"the environment gave a reward that is NaN or infinite, from seed {seed}; "
+            "make it return finite numbers"
+        )
+    return total, length
+
+
+def play_cohort(env: Env, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+    """Play each network on its row of `seeds`."""
+    controller, limit = Controller(cohort), time_limit(env) or UNLIMITED_EPISODE
+    returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
+    for index, seed in np.ndenumerate(seeds):
+        controller.reset(int(seed), network=index[0])
+        returns[index], lengths[index] = play_episode(env, controller.act, int(seed), limit)
+    return Episodes(returns, lengths)
+
+
+def warn_if_cut(env: Env, episodes: Episodes) -> None:
+    if time_limit(env) is None and episodes.lengths.max() >= UNLIMITED_EPISODE:
+        warnings.warn(
+            f"episodes were cut at {UNLIMITED_EPISODE:,} steps because the environment has no time "
+            "limit; set env.max_episode_steps, or wrap it in gymnasium.wrappers.TimeLimit",
+            stacklevel=1,
+        )

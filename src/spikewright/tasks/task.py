@@ -1,0 +1,157 @@
+"""A Gymnasium environment as a task: its spaces, and seeded episodes played on every core."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Self
+
+import loky
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.design import Design
+from spikewright.engine import closed_loop
+from spikewright.engine.cohort import Cohort
+from spikewright.engine.controller import Controller
+from spikewright.engine.lanes import WIDTH
+from spikewright.engine.physics import Physics
+from spikewright.errors import SpikewrightError
+from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
+from spikewright.seeds import episode_seeds, stream
+from spikewright.spaces import Actions, Observations, bounds
+from spikewright.tasks.compiled import stand_in
+from spikewright.tasks.episodes import (
+    UNLIMITED_EPISODE,
+    Episodes,
+    make,
+    play_episode,
+    time_limit,
+    warn_if_cut,
+)
+from spikewright.tasks.source import Factory, Source
+from spikewright.tasks.workers import Job, Workers
+
+MAX_THREADS = 1024
+_EXPLORED_STEPS, _EXPLORED_EPISODES = 2000, 4
+# How episodes are split into jobs. It never depends on the threads, so neither does any result.
+_COMPILED_JOB, _REAL_JOBS = 4 * WIDTH, 64
+
+
+class Task:
+    def __init__(
+        self, source: Source, factory: Factory | None = None, threads: int | None = None
+    ) -> None:
+        threads = loky.cpu_count() if threads is None else threads
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
+            raise SpikewrightError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
+        maker = source.maker(factory)
+        self.source, self.env = source, make(maker)
+        self.observations = Observations.of(self.env.observation_space)
+        self.actions = Actions.of(self.env.action_space)
+        self.limit = time_limit(self.env) or UNLIMITED_EPISODE
+        self._workers = Workers(self.env, maker, helpers=threads - 1)
+        self._threads = ThreadPoolExecutor(threads) if threads > 1 else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+        self._workers.close()
+        self.env.close()
+
+    @cached_property
+    def physics(self) -> Physics | None:
+        """The compiled twin of the environment, if it has one."""
+        return stand_in(self.env)
+
+    def play(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+        """Play each network on its row of `seeds`, by the fastest means."""
+        physics = self.physics
+        if physics is None:
+            return self.play_real(cohort, seeds)
+
+        def play_job(job: Job) -> Episodes:
+            return Episodes(*closed_loop.play(job[0], physics, job[1], self.limit))
+
+        jobs = _split(cohort, seeds, _COMPILED_JOB)
+        each: Callable[..., Any] = self._threads.map if self._threads and len(jobs) > 1 else map
+        return _join(list(each(play_job, jobs)), seeds.shape)
+
+    def play_real(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+        """The same in the environment itself."""
+        jobs = _split(cohort, seeds, max(2, min(16, seeds.size // _REAL_JOBS)))
+        episodes = _join(self._workers.play(jobs), seeds.shape)
+        warn_if_cut(self.env, episodes)
+        return episodes
+
+    @property
+    def id(self) -> str:
+        spec = self.env.unwrapped.spec
+        return spec.id if spec else self.source.task
+
+    def compile(self, design: Design) -> None:
+        """Compile the kernels for `design`, or load them, so that no timing includes that."""
+        neurons, features = design.inputs + design.outputs, design.observations.size
+        nothing, scaling = np.zeros(0, int), Scaling(*np.ones((2, 1, features)))
+        weights, bias = np.zeros((1, 0), np.float32), np.zeros((1, neurons), np.float32)
+        cohort = Cohort(design, nothing, nothing, weights, bias, scaling)
+        if self.physics is None:
+            Controller(cohort)
+        else:
+            closed_loop.play(cohort, self.physics, np.zeros((1, 1), np.int64), 1)
+
+    def require(self, design: Design) -> None:
+        """Refuse an environment whose spaces are not the ones that `design` was made for."""
+        for kind in ("observations", "actions"):
+            if getattr(self, kind) != getattr(design, kind):
+                self.__exit__()
+                raise SpikewrightError(
+                    f"the environment's {kind} differ from those in training; supply the same one"
+                )
+
+    def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
+        if rule == "learned":
+            return learn_scaling(self._explore(seed), self.observations.categorical)
+        return declared_scaling(rule, bounds(self.env.observation_space))
+
+    def _explore(self, seed: int) -> NDArray[np.float64]:
+        """Features seen under random play."""
+        rng, samples = stream(seed, "exploration"), []
+        features, decision = np.zeros(self.observations.size), self.actions.sample(rng)
+        write, read = self.observations.writer(features), self.actions.reader(decision)
+
+        def act(observation: Any) -> Any:
+            write(observation)
+            samples.append(features.copy())
+            # Holding an action reaches states that jitter never does.
+            if episode % 2 == 0 or rng.random() < 0.1:
+                decision[:] = self.actions.sample(rng)
+            return read()
+
+        for episode, start in enumerate(episode_seeds(seed, "train", _EXPLORED_STEPS).tolist()):
+            if episode >= _EXPLORED_EPISODES and len(samples) >= _EXPLORED_STEPS:
+                break
+            play_episode(self.env, act, start, min(self.limit, _EXPLORED_STEPS))
+        return np.array(samples)
+
+
+def _split(cohort: Cohort, seeds: NDArray[np.int64], size: int) -> list[Job]:
+    """Jobs of about `size` episodes, in the order of `seeds.ravel()`."""
+    networks, episodes = seeds.shape
+    if episodes >= 2 * size:
+        parts = episodes // size
+        return [
+            (cohort[network : network + 1], part[None])
+            for network in range(networks)
+            for part in np.array_split(seeds[network], parts)
+        ]
+    step = max(1, size // episodes)
+    return [(cohort[n : n + step], seeds[n : n + step]) for n in range(0, networks, step)]
+
+
+def _join(parts: list[Episodes], shape: tuple[int, ...]) -> Episodes:
+    returns = np.concatenate([part.returns for part in parts], axis=None)
+    lengths = np.concatenate([part.lengths for part in parts], axis=None)
+    return Episodes(returns.reshape(shape), lengths.reshape(shape))

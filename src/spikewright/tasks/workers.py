@@ -1,0 +1,115 @@
+"""Sharing episodes of a Python environment between this process and helper processes."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from concurrent.futures import BrokenExecutor, Future
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any
+
+import cloudpickle
+import loky
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.engine.cohort import Cohort
+from spikewright.errors import SpikewrightError
+from spikewright.tasks.episodes import Env, Episodes, make, play_cohort
+from spikewright.tasks.source import Factory
+
+Job = tuple[Cohort, NDArray[np.int64]]
+
+_SOLO_SECONDS = 0.5  # A helper takes about a second to start, which a short job never repays.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Workers:
+    """This process plays jobs from the front of the list while helpers play them from the back."""
+
+    def __init__(self, env: Env, maker: Factory, helpers: int) -> None:
+        self._env, self._maker, self._helpers = env, maker, helpers
+        self._pool: Any = None
+        self._started: Future[Episodes] = Future()
+        self._seconds = 0.0
+
+    def play(self, jobs: list[Job]) -> list[Episodes]:
+        shared: dict[int, Future[Episodes]] = {}
+        results = []
+        try:
+            for number, job in enumerate(jobs):
+                if not shared and self._helpers_are_ready(job):
+                    later = range(len(jobs) - 1, number, -1)
+                    shared = {other: self._submit(*jobs[other]) for other in later}
+                if number in shared and not shared[number].cancel():
+                    results.append(shared[number].result())
+                else:
+                    began = time.perf_counter()
+                    results.append(play_cohort(self._env, *job))
+                    self._seconds += time.perf_counter() - began
+        except BrokenExecutor as error:
+            raise SpikewrightError(
+                "a process that was stepping the environment died; if the environment crashed or "
+                "ran out of memory, try fewer threads"
+            ) from error
+        return results
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _helpers_are_ready(self, job: Job) -> bool:
+        if not self._helpers or self._seconds < _SOLO_SECONDS:
+            return False
+        try:
+            if self._pool is None:
+                self._pool = loky.ProcessPoolExecutor(
+                    self._helpers,
+                    initializer=_start_helper,
+                    initargs=(os.getpid(), cloudpickle.dumps(self._maker)),
+                    env=_ONE_THREAD,
+                )
+                self._started = self._submit(job[0], job[1][:, :0])
+            return self._started.done() and self._started.result() is not None
+        except Exception as error:
+            self._helpers = 0
+            warnings.warn(
+                f"using one core, since the environment cannot be made in another process: {error}",
+                stacklevel=1,
+            )
+            return False
+
+    def _submit(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Any:
+        # Unpickled anew, a neuron from the user's script would be compiled anew for each job.
+        bare = replace(cohort, design=None)  # type: ignore[arg-type]
+        return self._pool.submit(_play_in_helper, _pickled(cohort.design), bare, seeds)
+
+
+_pickled = lru_cache(maxsize=1)(cloudpickle.dumps)
+_unpickled = lru_cache(maxsize=1)(cloudpickle.loads)
+_helper_maker = b""
+
+
+def _start_helper(parent: int, maker: bytes) -> None:
+    global _helper_maker
+    _helper_maker = maker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+@cache
+def _helper_env() -> Env:
+    return make(cloudpickle.loads(_helper_maker))
+
+
+def _play_in_helper(design: bytes, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+    return play_cohort(_helper_env(), replace(cohort, design=_unpickled(design)), seeds)

@@ -1,0 +1,98 @@
+"""`train` and `resume`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from spikewright import presets
+from spikewright.decoders import Decoder
+from spikewright.encoders import Encoder
+from spikewright.errors import SpikewrightError
+from spikewright.experiment import Draft, Experiment, read_draft, revise
+from spikewright.methods import Method
+from spikewright.neurons import Neuron
+from spikewright.run import Run, RunWriter, create, require_unused
+from spikewright.tasks.source import Factory, Source, named_source
+from spikewright.tasks.task import Task
+from spikewright.training.loop import Callback, Loop
+
+Table = Mapping[str, Any]
+
+
+def train(
+    task: str | os.PathLike[str] | Factory | Experiment,
+    method: Method | str | Table | None = None,
+    *,
+    neuron: Neuron | str | Table | None = None,
+    encoder: Encoder | str | Table | None = None,
+    decoder: Decoder | str | Table | None = None,
+    preset: str | None = None,
+    env_kwargs: Table | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train an agent, and return its run.
+
+    `task` is a Gymnasium id, a function that makes an environment, an experiment or its TOML file.
+    The other choices override the experiment's, which override the preset's and the defaults.
+    `out` is a new or empty folder, by default under `runs/`. `callback` gets each generation's
+    metrics, and ends the run early by returning True. `progress` shows a bar on a terminal.
+    """
+    choices = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
+    draft = revise(_draft_of(task), choices | {"preset": preset, "env": env_kwargs, "seed": seed})
+    folder = None if out is None else Path(out).expanduser()
+    if folder is not None:
+        require_unused(folder)
+    factory = task if callable(task) else None
+    with Task(Source.within(draft), factory, threads) as opened:
+        experiment = presets.resolve(draft, opened.actions, opened.id)
+        loop = Loop(experiment, opened)
+        with RunWriter.open(create(folder, experiment, factory)) as writer:
+            loop.run(writer, callback, progress)
+    return writer.run
+
+
+def resume(
+    path: str | os.PathLike[str],
+    *,
+    env: str | Factory | None = None,
+    threads: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Go on from a run's last checkpoint, to the agent that an unbroken run would have ended with.
+
+    `env` supplies the environment again, where it came from a function.
+    """
+    factory = named_source(env).maker() if isinstance(env, str) else env
+    run = Run(path, factory)
+    with RunWriter.open(run) as writer:
+        run.resumed_from = run.steps
+        if writer.checkpoint is not None and run.score is not None:
+            writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
+            return run
+        with Task(Source.within(run.experiment.describe()), factory, threads) as opened:
+            loop = Loop(run.experiment, opened)
+            if writer.checkpoint is not None:
+                loop.restore(writer.checkpoint)
+            loop.run(writer, callback, progress)
+    return run
+
+
+def _draft_of(task: object) -> Draft:
+    if isinstance(task, Experiment):
+        return revise({}, task.describe())
+    if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
+        return read_draft(Path(task).expanduser())
+    if isinstance(task, str):
+        return named_source(task).describe()
+    if callable(task):
+        return {"task": getattr(task, "__name__", type(task).__name__), "from_factory": True}
+    raise SpikewrightError(
+        f"a task is an id, an experiment or a function that makes the environment, not a "
+        f"{type(task).__name__}; for an environment, pass `lambda: gymnasium.make(...)`"
+    )

@@ -1,0 +1,127 @@
+"""The one loop around any trainer: validation, the champion, stopping, checkpoints, the test."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+from spikewright import evaluation
+from spikewright.agent import Agent
+from spikewright.experiment import Experiment
+from spikewright.methods.base import Round
+from spikewright.run import Checkpoint, Progress, RunWriter
+from spikewright.seeds import episode_seeds
+from spikewright.tasks.task import Task
+from spikewright.training.terminal import deferred_interrupt, progress_bar
+
+Callback = Callable[[dict[str, Any]], bool | None]
+
+_CHECKPOINT_SECONDS = 1.0
+_CHECKPOINT_PATIENCE = (
+    50  # Training lasts this many times as long as saving, however slow the disk.
+)
+_GLANCE = 16
+
+
+class Loop:
+    def __init__(self, experiment: Experiment, task: Task) -> None:
+        self.method, self.seed, self.task = experiment.method, experiment.seed, task
+        self.design = experiment.design(task.observations, task.actions)
+        self.champion: Agent | None = None
+        began = time.perf_counter()
+        self.trainer = self.method.start(self.design, task, self.seed)
+        self.progress = Progress(seconds=time.perf_counter() - began)
+        task.compile(self.design)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.task.require(checkpoint.design)
+        self.trainer.restore(checkpoint.trainer)
+        self.progress, self.champion = checkpoint.progress, checkpoint.champion
+
+    def run(self, writer: RunWriter, callback: Callback | None, show_progress: bool) -> None:
+        self._clock, save_at = time.perf_counter(), 0.0
+        with (
+            deferred_interrupt(writer.run.path) as interrupted,
+            progress_bar(self.method.rounds, show_progress) as show,
+        ):
+            while not self.progress.stopped:
+                record = self._advance()
+                show(record)
+                if callback is not None and callback(dict(record)) and not self.progress.stopped:
+                    if "validation" not in record and self.method.champion == "validation":
+                        record["validation"] = self._validate()
+                    self._update(stopped=True)
+                writer.log(record)
+                if interrupted.is_set() or self.progress.stopped or time.perf_counter() >= save_at:
+                    began = time.perf_counter()
+                    self._save(writer)
+                    pause = _CHECKPOINT_PATIENCE * (time.perf_counter() - began)
+                    save_at = began + max(_CHECKPOINT_SECONDS, pause)
+                if interrupted.is_set():
+                    raise KeyboardInterrupt
+        self._test()
+        self._save(writer)
+
+    def _advance(self) -> dict[str, Any]:
+        """Train for one round, and return its metrics."""
+        method, before, done = self.method, self.progress, self.trainer.advance()
+        generation = before.generations + 1
+        self._update(
+            generations=generation,
+            steps=before.steps + done.steps,
+            episodes=before.episodes + done.episodes,
+        )
+        record = {"fitness": done.fitness, **done.metrics}
+        last = generation == method.rounds
+        if method.champion == "fitness":
+            self._challenge(done.fitness)
+        elif last or generation % method.validate_every == 0 or self._may_have_reached_target(done):
+            record["validation"] = self._validate()
+        now = self.progress
+        self._update(stopped=last or self._reaches_target(now.champion_score))
+        counts = {"generation": generation, "steps": now.steps, "episodes": now.episodes}
+        return {**counts, "seconds": now.seconds, **record, "champion_score": now.champion_score}
+
+    def _may_have_reached_target(self, done: Round) -> bool:
+        return self._reaches_target(done.fitness) and self._reaches_target(
+            self._play_validation(_GLANCE)
+        )
+
+    def _reaches_target(self, score: float | None) -> bool:
+        target = self.method.target_score
+        return target is not None and score is not None and score >= target
+
+    def _validate(self) -> float:
+        score = self._play_validation(self.method.validation_episodes)
+        self._challenge(score)
+        return score
+
+    def _play_validation(self, episodes: int) -> float:
+        seeds = episode_seeds(self.seed, "validation", episodes)
+        score = self.task.play(self.trainer.agent().cohort(), seeds[None]).returns.mean()
+        self._update(validation_episodes=self.progress.validation_episodes + episodes)
+        return float(score)
+
+    def _challenge(self, score: float) -> None:
+        # A tie goes to the later agent, whose ancestors have passed more episodes.
+        if self.progress.champion_score is None or score >= self.progress.champion_score:
+            self.champion = self.trainer.agent()
+            self._update(champion_score=score)
+
+    def _test(self) -> None:
+        assert self.champion is not None
+        score = evaluation.test(
+            self.champion, self.task, self.method.test_episodes, self.seed
+        ).score
+        activity = evaluation.measure_activity(self.champion, self.task)
+        self.champion = dataclasses.replace(self.champion, activity=activity)
+        self.progress = self.progress.model_copy(update={"score": score})
+
+    def _save(self, writer: RunWriter) -> None:
+        writer.save(Checkpoint(self.progress, self.design, self.trainer.state(), self.champion))
+
+    def _update(self, **changes: Any) -> None:
+        """Change the progress, and add the time that has passed."""
+        began, self._clock = self._clock, time.perf_counter()
+        seconds = self.progress.seconds + self._clock - began
+        self.progress = self.progress.model_copy(update={"seconds": seconds, **changes})

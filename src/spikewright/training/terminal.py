@@ -1,0 +1,68 @@
+"""What a person at the terminal sees and can do while a run trains."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+@contextmanager
+def deferred_interrupt(folder: Path) -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into a flag, so that the generation is saved. A second acts at once."""
+    interrupted = threading.Event()
+
+    def defer(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+    if ours:
+        signal.signal(signal.SIGINT, defer)
+    try:
+        yield interrupted
+    except BaseException as error:
+        # Inside a kernel, or in a helper that was starting, Ctrl-C surfaces as another error.
+        if not (interrupted.is_set() or isinstance(error, KeyboardInterrupt)):
+            raise
+        raise KeyboardInterrupt(f"stopped; to go on, resume {folder}") from None
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def progress_bar(total: int, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A function that shows a generation's metrics: as a bar, or in a log as a line now and then."""
+    console = Console(stderr=True)
+    live = shown and (console.is_terminal or console.is_jupyter)
+    columns = (
+        "generation",
+        MofNCompleteColumn(),
+        BarColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    with Progress(
+        *columns, console=console, disable=not live, redirect_stdout=False, refresh_per_second=4
+    ) as bar:
+        line = bar.add_task("", total=total)
+
+        def show(record: dict[str, Any]) -> None:
+            champion, generation = record["champion_score"], record["generation"]
+            text = f"fitness {record['fitness']:.1f}"
+            text += "" if champion is None else f", champion {champion:.1f}"
+            if live:
+                bar.update(line, completed=generation, description=text)
+            elif shown and generation % max(1, total // 10) == 0:
+                print(f"generation {generation}/{total}: {text}", file=sys.stderr)
+
+        yield show
