@@ -61,10 +61,13 @@ class Neuron(Named):
         params = SimpleNamespace(**self.parameters())
         state: State = tuple(np.full_like(currents, value) for value in self.rest())
         spikes = np.zeros_like(currents)
-        with np.errstate(all="ignore"):
-            for _ in range(steps):
-                state, spike = self.step(state, currents, params, lambda v, at: (v >= at) * 1.0)
-                spikes += abs(spike)
+        try:
+            with np.errstate(all="ignore"):
+                for _ in range(steps):
+                    state, spike = self.step(state, currents, params, lambda v, at: (v >= at) * 1.0)
+                    spikes += abs(spike)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise unfit_step() from error
         return spikes
 
     @property
@@ -98,7 +101,7 @@ class LIF(_Leaky):
     def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
         m = state[0] + current
         spike = fire(m, params.threshold)
-        return (params.beta * m * (1 - spike) + params.v_reset * spike,), spike
+        return (params.beta * (m - m * spike) + params.v_reset * spike,), spike
 
 
 class Ternary(_Leaky):
@@ -117,7 +120,7 @@ class Ternary(_Leaky):
         m = state[0] + current
         up, down = fire(m, params.threshold), fire(-m, params.negative_threshold)
         fired = up + down
-        return (params.beta * m * (1 - fired) + params.v_reset * fired,), up - down
+        return (params.beta * (m - m * fired) + params.v_reset * fired,), up - down
 
 
 class Asymmetric(Ternary):
@@ -153,7 +156,7 @@ class CubaLIF(Neuron):
         v = state[0]
         v = v + (params.v_rest - v + current) * (1 / params.tau)
         spike = fire(v, params.threshold)
-        return (v * (1 - spike) + params.v_reset * spike,), spike
+        return (v - v * spike + params.v_reset * spike,), spike
 
 
 # From Izhikevich (2003), "Simple model of spiking neurons".
@@ -210,7 +213,14 @@ class Izhikevich(Neuron):
         v, u = state
         v, u = (0.04 * v + 6) * v + (140 - u + current), u + params.a * (params.b * v - u)
         spike = fire(v, params.threshold)
-        return (v * (1 - spike) + params.c * spike, u + params.d * spike), spike
+        return (v - v * spike + params.c * spike, u + params.d * spike), spike
+
+
+def unfit_step() -> SpikewrightError:
+    return SpikewrightError(
+        "cannot run the neuron's step; it must be branch-free arithmetic (+, -, *, /, abs, fire) "
+        "on its own parameters, and return (state, spike)"
+    )
 
 
 @lru_cache(maxsize=256)

@@ -163,7 +163,7 @@ class Actions(Settings):
 
     @property
     def choices(self) -> tuple[int, ...]:
-        """How many outputs compete for each entry. A number is pulled down by one, up by another."""
+        """How many outputs compete for each entry. A number has two: down and up."""
         return self.counts or (2,) * self.size
 
     def reader(self, decision: NDArray[np.float64]) -> Callable[[], Any]:
@@ -178,8 +178,14 @@ class Actions(Settings):
     def sample(self, rng: np.random.Generator) -> NDArray[np.float64]:
         """A uniformly random decision."""
         if self.counts:
-            return rng.integers(self.counts) + np.array(self.starts, np.float64)
+            return np.asarray(rng.integers(self.counts) + self.starts, np.float64)
         return rng.uniform(self.low, self.high)
+
+
+def not_a_number(feature: int) -> SpikewrightError:
+    return SpikewrightError(
+        f"feature {feature} of the observation is NaN; make the environment return numbers"
+    )
 
 
 def bounds(space: "gymnasium.Space[Any]") -> NDArray[np.float64]:

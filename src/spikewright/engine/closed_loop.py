@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from spikewright.engine.circuit import DECISIONS, OBSERVATION, wire
 from spikewright.engine.cohort import Cohort
-from spikewright.engine.compiler import inline, kernel
+from spikewright.engine.compiler import Kernel, inline
 from spikewright.engine.decision import action_row, begin_episode, decide, seat
-from spikewright.engine.lanes import WIDTH, double, load, load_like, rows, single, store, where
+from spikewright.engine.lanes import WIDTH, double, load, load_like, rows, single, store
 from spikewright.engine.physics import Physics
 
 # The rows of the world; the task's state follows from _STATE on.
@@ -22,7 +22,7 @@ _IDLE = -1
 def play(
     cohort: Cohort, physics: Physics, seeds: NDArray[np.int64], limit: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """The return and length of each episode in `seeds[network, episode]`, of `limit` steps at most."""
+    """The return and length of each episode in `seeds[network, episode]`, cut at `limit`."""
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
     _play_kernel(type(cohort.design.neuron).step, physics)(
         wire(cohort),
@@ -37,7 +37,7 @@ def play(
 
 
 @cache
-def _play_kernel(step: Callable[..., Any], physics: Physics) -> Callable[..., None]:
+def _play_kernel(step: Callable[..., Any], physics: Physics) -> Kernel:
     move, observe, low, high = physics
 
     def play(
@@ -79,9 +79,9 @@ def _play_kernel(step: Callable[..., Any], physics: Physics) -> Callable[..., No
             ended = terminated | (load(ports, DECISIONS) >= limit)
             store(world, _STATE, state)
             store(world, _RETURN, load(world, _RETURN) + double(reward))
-            store(world, _ENDED, double(where(ended, 1.0, 0.0)))
+            store(world, _ENDED, double(ended))
 
-    return kernel(play, step, move, observe)
+    return Kernel(play, step, move, observe)
 
 
 @inline
@@ -112,13 +112,13 @@ def transition(
 
 
 @cache
-def _transition_kernel(physics: Physics) -> Callable[..., int]:
+def _transition_kernel(physics: Physics) -> Kernel:
     move, observe, low, _ = physics
 
     def transition(world: Any) -> int:
         state, reward, terminated = move(load_like(world, _STATE, low), load(world, _RETURN))
-        results = (double(reward), double(where(terminated, 1.0, 0.0)), *state, *observe(state))
+        results = (double(reward), double(terminated), *state, *observe(state))
         store(world, 0, results)
         return len(results)
 
-    return kernel(transition, move, observe)
+    return Kernel(transition, move, observe)

@@ -4,14 +4,17 @@ import hashlib
 import inspect
 import marshal
 from collections import namedtuple
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
+
+from spikewright.neurons import unfit_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,17 +27,34 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def kernel(function: Function, *callees: Callable[..., Any]) -> Function:
-    """Compile `function`, which closes over the plain functions `callees`.
+class Kernel:
+    """`function`, compiled on first use. It closes over the plain functions `callees`."""
 
-    Numba checks only the kernel's own file for changes. Its cache files are named after the
-    function, so a digest of everything that is compiled in goes into that name.
-    """
-    digest = hashlib.sha256(_engine_digest())
-    for callee in callees:
-        digest.update(_admit(callee))
-    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    def __init__(self, function: Callable[..., Any], *callees: Callable[..., Any]) -> None:
+        # Numba checks only the kernel's own file for changes. It names its cache files after the
+        # function, so a digest of everything that is compiled in goes into that name.
+        digest = hashlib.sha256(b"".join([_engine_digest(), *map(_admit, callees)]))
+        function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+        self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        with _blaming_the_step():
+            return self._dispatcher(*arguments)
+
+    def bind(self, *arguments: Any) -> Callable[[], Any]:
+        """The call with these arguments, spared the typing of them that is most of its cost."""
+        with _blaming_the_step():
+            return partial(
+                self._dispatcher.compile(tuple(map(numba.typeof, arguments))), *arguments
+            )
+
+
+@contextmanager
+def _blaming_the_step() -> Iterator[None]:
+    try:
+        yield
+    except numba.core.errors.NumbaError as error:
+        raise unfit_step() from error
 
 
 @cache
@@ -50,8 +70,11 @@ def _admit(callee: Callable[..., Any]) -> bytes:
         return callee.__qualname__.encode()
     inline(callee)
     referenced = inspect.getclosurevars(callee)
+    values = [*referenced.globals.values(), *referenced.nonlocals.values()]
+    for module in list(filter(inspect.ismodule, values)):
+        values += [vars(module).get(name) for name in callee.__code__.co_names]
     parts = [marshal.dumps(callee.__code__, 2), repr(callee.__defaults__).encode()]
-    for value in (referenced.globals | referenced.nonlocals).values():  # type: ignore[operator]
+    for value in values:
         if value is not callee:
             parts.append(_admit(value) if inspect.isfunction(value) else repr(value).encode())
     return b"".join(parts)

@@ -5,15 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.engine.circuit import OBSERVATION, wire
 from spikewright.engine.cohort import Cohort
-from spikewright.engine.compiler import kernel
+from spikewright.engine.compiler import Kernel
 from spikewright.engine.decision import action_row, begin_episode, decide, seat
-from spikewright.errors import SpikewrightError
+from spikewright.spaces import not_a_number
 
 
 class Controller:
@@ -26,11 +25,8 @@ class Controller:
         self._decision = np.zeros(design.actions.size)
         self._write = design.observations.writer(self._features)
         self._read = design.actions.reader(self._decision)
-        arguments = (self._circuit, self._features, self._decision)
-        # Calling the entry point skips Numba's typing of the arguments, most of a call's cost.
-        self._decide = _decide_kernel(design.neuron.step).compile(
-            tuple(map(numba.typeof, arguments))
-        )
+        kernel = _decide_kernel(design.neuron.step)
+        self._decide = kernel.bind(self._circuit, self._features, self._decision)
         self._seated = -1
         self.reset()
 
@@ -43,20 +39,18 @@ class Controller:
 
     def act(self, observation: Any) -> Any:
         self._write(observation)
-        spoilt = self._decide(self._circuit, self._features, self._decision)
+        spoilt = self._decide()
         if spoilt >= 0:
-            raise SpikewrightError(
-                f"feature {spoilt} of the observation is NaN; make the environment return numbers"
-            )
+            raise not_a_number(spoilt)
         return self._read()
 
     def spikes(self) -> NDArray[np.float32]:
-        """If recording, the last decision's [1 + step, neuron]: first those already on their way."""
+        """If recording, the last decision's [1 + step, neuron]. Row 0 was already in flight."""
         return self._circuit.raster[:, self._circuit.neuron_cells]
 
 
 @cache
-def _decide_kernel(step: Callable[..., Any]) -> Any:
+def _decide_kernel(step: Callable[..., Any]) -> Kernel:
     def decide_once(circuit: Any, features: Any, decision: Any) -> int:
         for feature in range(len(features)):
             if math.isnan(features[feature]):
@@ -67,4 +61,4 @@ def _decide_kernel(step: Callable[..., Any]) -> Any:
             decision[head] = circuit.ports[action_row(circuit) + head, 0]
         return -1
 
-    return kernel(decide_once, step)
+    return Kernel(decide_once, step)

@@ -89,7 +89,7 @@ def _encode(circuit: Circuit) -> None:
             inside = (value >= receptors[neuron, FLOOR]) & (value < receptors[neuron, CEILING])
             drive = receptors[neuron, BASE] + receptors[neuron, SLOPE] * abs(value)
             row = first_row(tissue, circuit.neuron_cells[neuron])
-            store(circuit.active, neuron, where(inside, 1.0, 0.0))
+            store(circuit.active, neuron, single(inside))
             store(cells, row + CURRENT, load(cells, row + CURRENT) + where(inside, drive, 0.0))
             if receptors[neuron, PULSE]:
                 store(cells, row + SPIKE, where(inside, 1.0, load(cells, row + SPIKE)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.engine.compiler import inline
-from spikewright.engine.lanes import load, load_like, rows, store, where
+from spikewright.engine.lanes import load, load_like, rows, single, store, where
 from spikewright.neurons import Neuron
 
 # A cell is one simulated neuron. These are its rows; its state variables follow from STATE on.
@@ -60,7 +60,7 @@ def first_row(tissue: Tissue, cell: Any) -> Any:
 
 @inline
 def fire(potential: Any, threshold: Any) -> Any:
-    return where(potential >= threshold, 1.0, 0.0)
+    return single(potential >= threshold)
 
 
 @inline

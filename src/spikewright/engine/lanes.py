@@ -124,8 +124,10 @@ _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a
 
 @intrinsic
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
-    """`yes` in the lanes where `mask` holds, else `no`. Two plain numbers give float32."""
-    result = _common(yes, no) or Lanes(types.float32)
+    """`yes` in the lanes where `mask` holds, else `no`."""
+    result = _common(yes, no)
+    if result is None:
+        return None
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values[1:], signature.args[1:], strict=True)
@@ -138,6 +140,8 @@ def _conversion(dtype: Any, instruction: str) -> Any:
     def convert(_: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             result = signature.return_type
+            if value == _MASK:
+                return builder.uitofp(values[0], context.get_value_type(result))
             if isinstance(value, Lanes) and value != result:
                 return getattr(builder, instruction)(values[0], context.get_value_type(result))
             return _spread(context, builder, values[0], signature.args[0], result)
@@ -147,6 +151,7 @@ def _conversion(dtype: Any, instruction: str) -> Any:
     return intrinsic(convert)
 
 
+# To float32 and to float64, from lanes, from a number, or from a mask as ones and zeros.
 single = _conversion(types.float32, "fptrunc")
 double = _conversion(types.float64, "fpext")
 

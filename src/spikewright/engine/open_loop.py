@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.compiler import hold, kernel
+from spikewright.engine.compiler import Kernel, hold
 from spikewright.engine.dynamics import CURRENT, SPIKE, advance, first_row, grow, settle
 from spikewright.engine.lanes import single
 from spikewright.neurons import Neuron
@@ -29,7 +29,7 @@ def simulate(
 
 
 @cache
-def _simulate_kernel(step: Callable[..., Any]) -> Callable[..., None]:
+def _simulate_kernel(step: Callable[..., Any]) -> Kernel:
     def simulate(tissue: Any, currents: Any, spikes: Any) -> None:
         params = hold(tissue.params)
         for time in range(len(currents)):
@@ -41,4 +41,4 @@ def _simulate_kernel(step: Callable[..., Any]) -> Callable[..., None]:
             for cell in range(tissue.size):
                 spikes[time, cell] = tissue.cells[first_row(tissue, cell) + SPIKE, 0]
 
-    return kernel(simulate, step)
+    return Kernel(simulate, step)

@@ -83,7 +83,7 @@ def _move_acrobot(state: State, action: Any) -> Outcome:
     upper_spin = _clip(moved[2], -4 * math.pi, 4 * math.pi)
     lower_spin = _clip(moved[3], -9 * math.pi, 9 * math.pi)
     risen = -sin_cos(upper)[1] - sin_cos(upper + lower)[1] > 1
-    return (upper, lower, upper_spin, lower_spin), where(risen, 0.0, -1.0), risen
+    return (upper, lower, upper_spin, lower_spin), double(risen) - 1, risen
 
 
 @inline
@@ -111,7 +111,7 @@ def _move_mountain_car(state: State, action: Any) -> Outcome:
 @inline
 def _move_continuous_car(state: State, action: Any) -> Outcome:
     (position, speed), arrived = _drive(state, action * 0.0015, 0.45)
-    reward = double(where(arrived, 100.0, 0.0)) - 0.1 * action * action
+    reward = 100 * double(arrived) - 0.1 * action * action
     return (double(single(position)), double(single(speed))), reward, arrived
 
 

@@ -100,7 +100,6 @@ def _registered(task: str) -> "gymnasium.envs.registration.EnvSpec":
     spec = max(versions, key=lambda spec: (spec.id == name, spec.version or 0))
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         # A worker process has another __main__, so it needs the class itself.
-        return dataclasses.replace(
-            spec, entry_point=registration.load_env_creator(spec.entry_point)
-        )
+        creator: Any = registration.load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
     return spec

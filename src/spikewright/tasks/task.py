@@ -18,7 +18,7 @@ from spikewright.engine.physics import Physics
 from spikewright.errors import SpikewrightError
 from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
 from spikewright.seeds import episode_seeds, stream
-from spikewright.spaces import Actions, Observations, bounds
+from spikewright.spaces import Actions, Observations, bounds, not_a_number
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
@@ -124,6 +124,8 @@ class Task:
 
         def act(observation: Any) -> Any:
             write(observation)
+            if np.isnan(features).any():
+                raise not_a_number(int(np.isnan(features).argmax()))
             samples.append(features.copy())
             # Holding an action reaches states that jitter never does.
             if episode % 2 == 0 or rng.random() < 0.1:

@@ -41,7 +41,7 @@ def deferred_interrupt(folder: Path) -> Iterator[threading.Event]:
 
 @contextmanager
 def progress_bar(total: int, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A function that shows a generation's metrics: as a bar, or in a log as a line now and then."""
+    """A function that shows a generation's metrics: a bar, or in a log an occasional line."""
     console = Console(stderr=True)
     live = shown and (console.is_terminal or console.is_jupyter)
     columns = (

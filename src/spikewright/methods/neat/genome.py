@@ -24,7 +24,9 @@ TRAIT_STEP = 0.5
 _OUTPUT_BIAS = (
     1.0  # In the neuron's scale: outputs start out firing, so weights of either sign tell.
 )
-_GAIN_LIMIT = 8.0
+_GAIN_LIMIT = 16.0
+_GAIN_UNIT, _OFFSET_UNIT = 0.25, 0.25  # In logarithms of the gain, and in scaled features.
+_BIAS_UNIT = 1.0
 
 
 @dataclass
@@ -105,7 +107,7 @@ class Genomes:
         shape = (count, len(genes))
         weights = rng.uniform(*settings.weight_range, shape)
         values = np.where(genes.is_synapse, weights, rng.normal(0, TRAIT_STEP, shape))
-        values[:, : design.outputs] += _OUTPUT_BIAS
+        values[:, : design.outputs] += _OUTPUT_BIAS / _BIAS_UNIT
         return cls(values.astype(np.float32), np.ones(shape, bool), np.ones(shape, bool))
 
     def __len__(self) -> int:
@@ -143,11 +145,11 @@ def express(
     names = np.concatenate([np.arange(design.inputs), genes.innovation[is_neuron]])
     bias = np.zeros((len(genomes), len(names)), np.float32)
     if settings.evolve_biases:
-        bias[:, design.inputs :] = values[:, is_neuron] * scale.current
+        bias[:, design.inputs :] = values[:, is_neuron] * scale.current * _BIAS_UNIT
     center, gain = (np.tile(array, (len(genomes), 1)) for array in scaling)
     if settings.evolve_gains:
-        center += values[:, genes.pre == OFFSET] / 2 / gain
-        gain *= np.exp(values[:, genes.pre == GAIN].clip(-_GAIN_LIMIT, _GAIN_LIMIT) / 2)
+        center += values[:, genes.pre == OFFSET] * _OFFSET_UNIT / gain
+        gain *= np.exp(values[:, genes.pre == GAIN].clip(-_GAIN_LIMIT, _GAIN_LIMIT) * _GAIN_UNIT)
     return Cohort(
         design,
         pre=np.searchsorted(names, genes.pre[is_synapse]),

@@ -83,7 +83,7 @@ class NEAT(Method):
     weight_coefficient: float = Field(0.4, ge=0)
     """[C3] What the mean difference of matching weights adds."""
     species: int = Field(8, ge=0)
-    """Species at the start; the limit falls to one by mid-run. 0 lets the threshold alone decide."""
+    """Species at the start, and their limit, which falls to one by mid-run. 0 sets no limit."""
     stagnation: int = Field(15, ge=1)
     """Generations without progress after which a species ends, unless it is one of the best two."""
 

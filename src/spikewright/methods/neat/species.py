@@ -122,11 +122,11 @@ def speciate(
 
 
 def species_limit(settings: NEAT, generation: int) -> int:
-    """Many independent starts guard against a poor local optimum; one large species refines best."""
+    """Many starts guard against a poor local optimum; one large species refines best."""
     if not settings.species:
         return 2 * settings.population  # Last generation's species, and one for every genome.
     first = min(settings.species, max(1, settings.population // _SMALLEST_SPECIES))
-    return math.ceil(first ** max(0.0, 1 - 2 * generation / settings.generations))
+    return math.ceil(math.pow(first, max(0.0, 1 - 2 * generation / settings.generations)))
 
 
 def offspring_quotas(
@@ -152,4 +152,4 @@ def offspring_quotas(
         least[best] = 1
     # Rounding the running total hands out every place.
     ends = np.rint(np.cumsum(shared) / shared.sum() * (settings.population - least.sum()))
-    return least + np.diff(ends, prepend=0).astype(np.int64)
+    return np.asarray(least + np.diff(ends, prepend=0), np.int64)

@@ -131,7 +131,7 @@ class Evolution:
         self._search_weights(children, searched, lineage.species, rng)
         children = mutate_structure(children, rows, self.genes, self.design, self.settings, rng)
 
-        alive = children.present.any(axis=0)
+        alive = np.asarray(children.present.any(axis=0))
         alive[: self.species.means.shape[1]] |= self.species.representatives.present.any(axis=0)
         self.genomes, self.genes = children[:, alive], self.genes[alive]
         breeding, homes = np.unique(lineage.species, return_inverse=True)

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spikewright as sw
+
+TESTS = Path(__file__).parent
+
+
+class Command:
+    """The real command line, in a process of its own that can import `toys`."""
+
+    def __init__(self, folder):
+        self.options = {
+            "cwd": folder,
+            "env": {**os.environ, "PYTHONPATH": str(TESTS)},
+            "text": True,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+
+    def __call__(self, *arguments):
+        return subprocess.run(self.line(arguments), timeout=300, **self.options)
+
+    def start(self, *arguments):
+        return subprocess.Popen(self.line(arguments), start_new_session=True, **self.options)
+
+    def line(self, arguments):
+        return [sys.executable, "-m", "spikewright", *map(str, arguments)]
+
+
+@pytest.fixture
+def command(tmp_path):
+    return Command(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def pole_run(tmp_path_factory):
+    """A finished run with the default settings. Tests must not change it."""
+    return sw.train("CartPole-v1", out=tmp_path_factory.mktemp("pole"))

@@ -1,0 +1,90 @@
+import copy
+import json
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import spikewright as sw
+from spikewright import storage
+
+
+def test_a_loaded_agent_balances_the_pole_in_a_users_own_loop(pole_run):
+    evaluation, agent = sw.evaluate(pole_run, episodes=3, seed=5), sw.load(pole_run.path)
+    env = gym.make("CartPole-v1")
+    for seed, reported in zip(evaluation.seeds.tolist(), evaluation.returns, strict=True):
+        (observation, _), total, over = env.reset(seed=seed), 0, False
+        agent.reset()
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
+            total, over = total + reward, terminated or truncated
+        assert total == reported == 500
+
+
+def test_saving_a_loaded_agent_gives_the_same_bytes(pole_run):
+    sw.load(pole_run).save("copy.safetensors")
+    assert (
+        Path("copy.safetensors").read_bytes() == (pole_run.path / "agent.safetensors").read_bytes()
+    )
+    assert safetensors.numpy.load_file("copy.safetensors")["layers.0.weights"].dtype == np.float32
+
+
+def test_a_cut_or_altered_file_is_refused(pole_run):
+    whole, rng = (pole_run.path / "agent.safetensors").read_bytes(), np.random.default_rng(0)
+    damaged = [whole[:length] for length in (0, 7, 100, len(whole) - 1)] + [whole + b"x"]
+    for position in rng.integers(len(whole), size=400):
+        altered = bytearray(whole)
+        altered[position] ^= 1 << rng.integers(8)
+        damaged.append(altered)
+    for content in damaged:
+        Path("agent").write_bytes(content)
+        with pytest.raises(sw.SpikewrightError, match=r"damaged|upgrade"):
+            sw.load("agent")
+
+
+def rewritten(agent, change, version=1):
+    """A file with a good checksum and bad content."""
+    header, arrays = copy.deepcopy(agent.state())
+    change(header, arrays)
+    Path("agent").write_bytes(storage.pack("agent", version, header, arrays))
+    return "agent"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda h, a: a["layers.0.pre"].put(0, 10**6), "does not have"),
+        (lambda h, a: a["layers.0.post"].put(0, -1), "does not have"),
+        (lambda h, a: a["layers.0.weights"].put(0, np.nan), "finite"),
+        (lambda h, a: a.update({"scaling.gain": np.ones(3)}), "each feature"),
+        (lambda h, a: a.pop("layers.0.bias"), "damaged"),
+        (lambda h, a: h["design"]["decoder"].update(group=200), "too few neurons"),
+        (lambda h, a: h["design"]["actions"].update(counts=[2, 2]), "each of its entries"),
+        (lambda h, a: h["design"].update(window=10**9), "window"),
+        (lambda h, a: h["design"].update(neuron="os.system"), "unknown neuron"),
+    ],
+)
+def test_content_is_checked_before_a_kernel_sees_it(pole_run, change, cause):
+    with pytest.raises(sw.SpikewrightError, match=cause):
+        sw.load(rewritten(pole_run.agent, change))
+
+
+def test_other_files_are_told_apart(pole_run):
+    with pytest.raises(sw.SpikewrightError, match=r"version 2.*upgrade"):
+        sw.load(rewritten(pole_run.agent, lambda *_: None, version=2))
+    with pytest.raises(sw.SpikewrightError, match="no Spikewright agent"):
+        sw.load(pole_run.path / "checkpoint.safetensors")
+
+
+def test_no_file_makes_us_import_a_module(pole_run, tmp_path, monkeypatch):
+    Path("planted.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    file = rewritten(pole_run.agent, lambda h, a: h["source"].update(task="planted:Env-v0"))
+    Path("experiment.toml").write_text(f"task = {json.dumps('planted:Env-v0')}")
+    for use in (lambda: sw.evaluate(file), lambda: sw.train("experiment.toml")):
+        with pytest.raises(sw.SpikewrightError, match="--import planted"):
+            use()
+    assert "planted" not in sys.modules

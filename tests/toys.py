@@ -1,0 +1,81 @@
+"""Small environments and a neuron, as a user would write them."""
+
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+import spikewright as sw
+
+
+def quick(**changes):
+    settings = {"population": 24, "generations": 4, "validation_episodes": 8, "test_episodes": 8}
+    return sw.NEAT(**settings | changes)
+
+
+class Quiz(gym.Env):
+    """Each step shows a random observation and rewards the answer. It checks every action."""
+
+    def __init__(self, observation_space, action_space, mark, draw=None):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.mark, self.draw = mark, draw
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.asked = 0
+        return self.ask(), {}
+
+    def ask(self):
+        self.shown = self.draw(self.np_random) if self.draw else self.observation_space.sample()
+        return self.shown
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward = self.mark(self.shown, action) / 10
+        self.asked += 1
+        return self.ask(), reward, False, self.asked == 10, {}
+
+
+class Sign(Quiz):
+    """Say whether the number is positive. `fault` spoils the episode once it is under way."""
+
+    def __init__(self, fault=None, pause=0.0, chatty=False):
+        box = spaces.Box(-1, 1, (1,))
+        super().__init__(box, spaces.Discrete(2), lambda shown, action: action == (shown[0] > 0))
+        self.fault, self.pause, self.home = fault, pause, os.getppid()
+        if chatty:
+            print("hello from the environment")
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if self.pause:
+            time.sleep(self.pause)
+        if self.asked == 5 and self.fault == "raise":
+            raise RuntimeError("the arm is jammed")
+        if self.asked == 5 and self.fault == "observation":
+            observation = np.array([np.nan], np.float32)
+        return observation, np.nan if self.fault == "reward" else reward, *rest
+
+
+class AdaptiveLIF(sw.Neuron):
+    name = "adaptive-lif"
+
+    beta: float = 0.9
+    jump: float = 0.5
+
+    def rest(self):
+        return (0.0, 0.0)
+
+    @staticmethod
+    def step(state, current, params, fire):
+        v, fatigue = state
+        v = params.beta * v + current
+        spike = fire(v, 1 + fatigue)
+        return (v * (1 - spike), 0.8 * fatigue + params.jump * spike), spike
+
+
+gym.register("Sign-v0", Sign)
+gym.register("Words-v0", lambda: Quiz(spaces.Text(5), spaces.Discrete(2), None))
