@@ -67,9 +67,7 @@ def lunar_lander(folder: str, generations: int) -> None:
     peak = train_and_watch("LunarLander-v3", f"{folder}/lander", f"--set=generations={generations}")
     alone, run = (before + bare()) / 2, sw.Run(f"{folder}/lander")
     rate = run.steps / run.seconds
-    print(
-        f"LunarLander, training / alone: {rate / alone:.0%} ({rate:,.0f} steps/s, {cores} cores)"
-    )
+    print(f"LunarLander, training / alone: {rate / alone:.0%} ({rate:,.0f} steps/s, {cores} cores)")
     print(f"peak memory, LunarLander: {peak:.0f} MB")
 
 

@@ -33,8 +33,8 @@ from spikewright.tasks.workers import Job, Workers
 
 MAX_THREADS = 1024
 _EXPLORED_STEPS, _EXPLORED_EPISODES = 2000, 4
-# How episodes are split into jobs. It never depends on the threads, so neither does any result.
-_COMPILED_JOB, _REAL_JOBS = 4 * WIDTH, 64
+# How many jobs to aim for. It never depends on the threads, so neither does any result.
+_COMPILED_JOBS, _REAL_JOBS = 16, 64
 
 
 class Task:
@@ -75,7 +75,7 @@ class Task:
         def play_job(job: Job) -> Episodes:
             return Episodes(*closed_loop.play(job[0], physics, job[1], self.limit))
 
-        jobs = _split(cohort, seeds, _COMPILED_JOB)
+        jobs = _split(cohort, seeds, max(4 * WIDTH, seeds.size // _COMPILED_JOBS))
         each: Callable[..., Any] = self._threads.map if self._threads and len(jobs) > 1 else map
         return _join(list(each(play_job, jobs)), seeds.shape)
 

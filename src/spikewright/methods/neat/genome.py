@@ -26,7 +26,6 @@ _OUTPUT_BIAS = (
 )
 _GAIN_LIMIT = 16.0
 _GAIN_UNIT, _OFFSET_UNIT = 0.25, 0.25  # In logarithms of the gain, and in scaled features.
-_BIAS_UNIT = 1.0
 
 
 @dataclass
@@ -107,7 +106,7 @@ class Genomes:
         shape = (count, len(genes))
         weights = rng.uniform(*settings.weight_range, shape)
         values = np.where(genes.is_synapse, weights, rng.normal(0, TRAIT_STEP, shape))
-        values[:, : design.outputs] += _OUTPUT_BIAS / _BIAS_UNIT
+        values[:, : design.outputs] += _OUTPUT_BIAS
         return cls(values.astype(np.float32), np.ones(shape, bool), np.ones(shape, bool))
 
     def __len__(self) -> int:
@@ -145,7 +144,7 @@ def express(
     names = np.concatenate([np.arange(design.inputs), genes.innovation[is_neuron]])
     bias = np.zeros((len(genomes), len(names)), np.float32)
     if settings.evolve_biases:
-        bias[:, design.inputs :] = values[:, is_neuron] * scale.current * _BIAS_UNIT
+        bias[:, design.inputs :] = values[:, is_neuron] * scale.current
     center, gain = (np.tile(array, (len(genomes), 1)) for array in scaling)
     if settings.evolve_gains:
         center += values[:, genes.pre == OFFSET] * _OFFSET_UNIT / gain

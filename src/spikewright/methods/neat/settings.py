@@ -31,7 +31,7 @@ class NEAT(Method):
     racing: bool = True
     """Drop the worse half of each species after a quarter of the episodes, and again after half."""
 
-    hidden: int = Field(6, ge=0, le=1024)
+    hidden: int = Field(8, ge=0, le=1024)
     """Hidden neurons at the start, beside the direct synapses from inputs to outputs."""
     recurrent: bool = True
     """Whether new synapses may close loops and reach input neurons."""
@@ -44,9 +44,9 @@ class NEAT(Method):
     """Draw a child's weights from a Gaussian that its species learns, or move one of them."""
     weight_unit: float | None = Field(None, gt=0, le=1e6)
     """What a gene of 1 weighs. By default, the neuron's own scale."""
-    weight_range: tuple[Weight, Weight] = (-0.7, 0.7)
+    weight_range: tuple[Weight, Weight] = (-1.0, 1.0)
     """New weights are uniform in this range, in weight units."""
-    weight_step: float = Field(0.4, gt=0, le=1e6)
+    weight_step: float = Field(0.5, gt=0, le=1e6)
     """The Gaussian's first deviation, or the size of a move, in weight units."""
     final_step: float = Field(0.15, gt=0, le=1)
     """The share of that step that is left in the last generation."""
@@ -63,13 +63,13 @@ class NEAT(Method):
     """The chance that the second parent is drawn from any species."""
     mutate_weights: Probability = 1.0
     """[Pw] The chance that a child's weights are searched."""
-    add_neuron: Probability = 0.02
+    add_neuron: Probability = 0.005
     """[Pns] The chance that a small network gains a neuron."""
-    add_connection: Probability = 0.05
+    add_connection: Probability = 0.03
     """[Pcs] The chance that a small network gains a synapse."""
-    add_neuron_large: Probability = 0.02
+    add_neuron_large: Probability = 0.005
     """[Pnl] The chance that a large network gains a neuron."""
-    add_connection_large: Probability = 0.05
+    add_connection_large: Probability = 0.03
     """[Pcl] The chance that a large network gains a synapse."""
     large_network: int = Field(20, ge=0)
     """A network of more neurons than this is large."""
