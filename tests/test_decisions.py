@@ -49,7 +49,7 @@ def literal_actions(design, weights, bias, observations):
         for feature, x in enumerate((observation - [0.5, 0]) * [1, 2]):
             if encoder.name == "signed-pair":
                 current[2 * feature + (x >= 0)] += (
-                    neuron.scale.onset + abs(x) * neuron.scale.current
+                    neuron.scale.onset + 2 * abs(x) * neuron.scale.current
                 )
                 continue
             active = 20 * feature + min(19, int(10 * (1 + math.erf(x / math.sqrt(2)))))

@@ -8,6 +8,7 @@ from spikewright.methods.neat.breeding import choose_parents
 from spikewright.methods.neat.distribution import Gaussian
 from spikewright.methods.neat.genome import NEURON, Genes, Genomes, express
 from spikewright.methods.neat.species import Species, distance, offspring_quotas, speciate
+from spikewright.methods.neat.steps import Steps, random_genomes
 from spikewright.methods.neat.variation import add_neuron, crossover, move_one_gene
 from spikewright.tasks.source import Source
 from spikewright.tasks.task import Task
@@ -125,7 +126,7 @@ def test_a_gaussian_finds_the_minimum_of_a_stretched_bowl():
     rng, stretch = np.random.default_rng(0), np.array([1, 1, 1, 30])
     gaussian = Gaussian(np.zeros(4, "f4"), np.zeros(4, "f4"))
     for generation in range(60):
-        steps = np.full(4, 0.93**generation, "f4")
+        steps = Steps(np.full(4, 0.93**generation, "f4"), np.arange(4), np.zeros(4, "f4"))
         draws = gaussian.redraw(np.zeros((40, 4), "f4"), steps, rng)
         best = np.argsort((((draws - 3) * stretch) ** 2).sum(axis=1))[:8]
         gaussian.learn(genomes(*draws[best]), steps)
@@ -190,6 +191,16 @@ def has_cycle(network):
     joined = np.zeros((network.neurons, network.neurons))
     joined[network.pre, network.post] = 1
     return np.linalg.matrix_power(joined, network.neurons).any()
+
+
+@pytest.mark.parametrize("coherence", [0, 0.6])
+def test_a_pairs_two_weights_start_opposed_as_far_as_coherence_says(start, coherence):
+    trainer = start(quick(coherence=coherence, weight_range=(-1, 5)))
+    genes, rng = trainer.genes, np.random.default_rng(0)
+    values = random_genomes(5000, genes, trainer.design, trainer.settings, rng).values
+    weights = values[:, [genes.find(*ends) for ends in [(0, 8), (1, 8), (2, 8), (1, 9)]]]
+    assert np.corrcoef(weights.T)[0, 1:] == pytest.approx([-coherence, 0, 0], abs=0.04)
+    assert (weights.mean(), weights.var()) == pytest.approx((2, 3), rel=0.04)
 
 
 def test_networks_grow_loops_and_species(start):

@@ -50,7 +50,7 @@ class SignedPair(Encoder):
     name: ClassVar[str] = "signed-pair"
 
     gain: float | None = Field(None, gt=0, le=1e9)
-    """Current per unit of the scaled feature. By default, the neuron's own scale."""
+    """Current per unit of the scaled feature. By default, twice the neuron's own scale."""
     baseline: float | None = Field(None, ge=0, le=1e9)
     """Added to the active neuron's current. By default, what it takes to fire at all."""
     split: float | tuple[float, ...] = 0.0
@@ -68,7 +68,7 @@ class SignedPair(Encoder):
         floor = np.full((features, 2), -np.inf)
         floor[:, 1] = self.split
         baseline = neuron.scale.onset if self.baseline is None else self.baseline
-        return Receptors(floor, current=baseline, slope=self.gain or neuron.scale.current)
+        return Receptors(floor, current=baseline, slope=self.gain or 2 * neuron.scale.current)
 
 
 class Intervals(Encoder):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.methods.neat.genome import Genomes
+from spikewright.methods.neat.steps import Steps
 
 _FURTHEST = 3.0  # In deviations. An elite from long ago must not drag the mean back at once.
 _LOG_SPREAD_LIMIT = 2.0
@@ -29,7 +30,7 @@ class Gaussian:
     log_spread: NDArray[np.float32]
     """The deviation relative to the gene's step."""
 
-    def learn(self, parents: Genomes, steps: NDArray[np.float32]) -> None:
+    def learn(self, parents: Genomes, steps: Steps) -> None:
         """Move toward `parents`, best first, which were drawn with these `steps`."""
         weights = rank_weights(len(parents))[:, None]
         carried = parents.present.any(axis=0)
@@ -37,8 +38,8 @@ class Gaussian:
         self.mean[new] = np.average(parents.values[:, new], 0, weights * parents.present[:, new])
         self.mean[~carried], self.log_spread[~carried] = np.nan, 0
 
-        live = carried & (steps > 0)
-        deviation = steps[live] * np.exp(self.log_spread[live])
+        live = carried & (steps.size > 0)
+        deviation = steps.size[live] * np.exp(self.log_spread[live])
         strays = ((parents.values[:, live] - self.mean[live]) / deviation).clip(
             -_FURTHEST, _FURTHEST
         )
@@ -52,12 +53,13 @@ class Gaussian:
         )
 
     def redraw(
-        self, values: NDArray[np.float32], steps: NDArray[np.float32], rng: np.random.Generator
+        self, values: NDArray[np.float32], steps: Steps, rng: np.random.Generator
     ) -> NDArray[np.float32]:
         """New values for these genomes, in mirrored pairs. Genes new to the species keep theirs."""
-        half = rng.standard_normal(((len(values) + 1) // 2, len(steps)), np.float32)
-        noise = np.stack([half, -half], axis=1).reshape(-1, len(steps))[: len(values)]
-        return self.where_known(self.mean + steps * np.exp(self.log_spread) * noise, values)
+        count, width = values.shape
+        half = steps.correlate(rng.standard_normal(((count + 1) // 2, width), np.float32), rng)
+        noise = np.stack([half, -half], axis=1).reshape(-1, width)[:count]
+        return self.where_known(self.mean + steps.size * np.exp(self.log_spread) * noise, values)
 
     def where_known(
         self, values: NDArray[np.float32], otherwise: NDArray[np.float32]

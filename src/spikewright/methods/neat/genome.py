@@ -19,13 +19,7 @@ from spikewright.scaling import Scaling
 NEURON, GAIN, OFFSET = -1, -2, -3
 
 MAX_TABLE = 100_000_000
-TRAIT_STEP = 0.5
-"""The first step of biases, gains and offsets, and about their first spread."""
-_OUTPUT_BIAS = (
-    1.0  # In the neuron's scale: outputs start out firing, so weights of either sign tell.
-)
-_GAIN_LIMIT = 16.0
-_GAIN_UNIT, _OFFSET_UNIT = 0.25, 0.25  # In logarithms of the gain, and in scaled features.
+_LOG_GAIN_LIMIT = 8.0
 
 
 @dataclass
@@ -85,11 +79,6 @@ class Genes:
         self.next_innovation = np.array(self.next_innovation + 1)
         return len(self) - 1
 
-    def steps(self, settings: NEAT) -> NDArray[np.float32]:
-        """Each gene's first step. It is 0 for one that does not evolve."""
-        steps = np.where(self.is_synapse, settings.weight_step, TRAIT_STEP)
-        return np.where(settings.evolve_biases | (self.pre != NEURON), steps, 0).astype(np.float32)
-
 
 @dataclass
 class Genomes:
@@ -98,16 +87,6 @@ class Genomes:
     values: NDArray[np.float32]
     present: NDArray[np.bool_]
     enabled: NDArray[np.bool_]
-
-    @classmethod
-    def random(
-        cls, count: int, genes: Genes, design: Design, settings: NEAT, rng: np.random.Generator
-    ) -> Self:
-        shape = (count, len(genes))
-        weights = rng.uniform(*settings.weight_range, shape)
-        values = np.where(genes.is_synapse, weights, rng.normal(0, TRAIT_STEP, shape))
-        values[:, : design.outputs] += _OUTPUT_BIAS
-        return cls(values.astype(np.float32), np.ones(shape, bool), np.ones(shape, bool))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -147,8 +126,8 @@ def express(
         bias[:, design.inputs :] = values[:, is_neuron] * scale.current
     center, gain = (np.tile(array, (len(genomes), 1)) for array in scaling)
     if settings.evolve_gains:
-        center += values[:, genes.pre == OFFSET] * _OFFSET_UNIT / gain
-        gain *= np.exp(values[:, genes.pre == GAIN].clip(-_GAIN_LIMIT, _GAIN_LIMIT) * _GAIN_UNIT)
+        center += values[:, genes.pre == OFFSET] / gain
+        gain *= np.exp(values[:, genes.pre == GAIN].clip(-_LOG_GAIN_LIMIT, _LOG_GAIN_LIMIT))
     return Cohort(
         design,
         pre=np.searchsorted(names, genes.pre[is_synapse]),

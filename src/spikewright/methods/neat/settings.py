@@ -31,7 +31,7 @@ class NEAT(Method):
     racing: bool = True
     """Drop the worse half of each species after a quarter of the episodes, and again after half."""
 
-    hidden: int = Field(8, ge=0, le=1024)
+    hidden: int = Field(6, ge=0, le=1024)
     """Hidden neurons at the start, beside the direct synapses from inputs to outputs."""
     recurrent: bool = True
     """Whether new synapses may close loops and reach input neurons."""
@@ -44,14 +44,16 @@ class NEAT(Method):
     """Draw a child's weights from a Gaussian that its species learns, or move one of them."""
     weight_unit: float | None = Field(None, gt=0, le=1e6)
     """What a gene of 1 weighs. By default, the neuron's own scale."""
-    weight_range: tuple[Weight, Weight] = (-1.0, 1.0)
-    """New weights are uniform in this range, in weight units."""
-    weight_step: float = Field(0.5, gt=0, le=1e6)
+    weight_range: tuple[Weight, Weight] = (-0.8, 0.8)
+    """New weights are uniform in this range, in weight units, before `coherence` mixes them."""
+    weight_step: float = Field(0.6, gt=0, le=1e6)
     """The Gaussian's first deviation, or the size of a move, in weight units."""
     final_step: float = Field(0.15, gt=0, le=1)
     """The share of that step that is left in the last generation."""
+    coherence: float = Field(0.6, ge=0, lt=1)
+    """The share of a weight's variance that is linear in its feature; 0 makes all independent."""
 
-    survival: float = Field(0.2, gt=0, le=1)
+    survival: float = Field(0.3, gt=0, le=1)
     """[K] The share of each species that become parents."""
     keep_parents: bool = False
     """Whether parents live on into the next generation."""

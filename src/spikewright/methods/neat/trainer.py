@@ -13,6 +13,7 @@ from spikewright.methods.neat.distribution import rank_weights
 from spikewright.methods.neat.genome import NEURON, Genes, Genomes, express
 from spikewright.methods.neat.settings import NEAT
 from spikewright.methods.neat.species import Species, offspring_quotas, speciate, species_limit
+from spikewright.methods.neat.steps import Steps, random_genomes
 from spikewright.methods.neat.variation import crossover, move_one_gene, mutate_structure
 from spikewright.scaling import Scaling
 from spikewright.seeds import stream
@@ -147,7 +148,7 @@ class Evolution:
     ) -> None:
         steps = self._steps()
         if self.settings.search == "mutation":
-            move_one_gene(genomes, rows, steps, rng)
+            move_one_gene(genomes, rows, steps.size, rng)
             return
         for number in np.unique(homes[rows]):
             own = rows[homes[rows] == number]
@@ -161,12 +162,12 @@ class Evolution:
             self.genomes, homes, self.species, self.genes, limit, self.settings
         )
 
-    def _steps(self) -> NDArray[np.float32]:
+    def _steps(self) -> Steps:
         narrowing = self.settings.final_step ** (self.generation / self.settings.generations)
-        return self.genes.steps(self.settings) * np.float32(narrowing)
+        return Steps.of(self.genes, self.design, self.settings, narrowing)
 
     def _random(self, count: int, rng: np.random.Generator) -> Genomes:
-        return Genomes.random(count, self.genes, self.design, self.settings, rng)
+        return random_genomes(count, self.genes, self.design, self.settings, rng)
 
     def _express(self, genomes: Genomes) -> Cohort:
         return express(genomes, self.genes, self.design, self.settings, self.scaling)
