@@ -1,0 +1,60 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import spikewright as sw
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        sw.NEAT,
+        sw.SignedPair,
+        sw.Intervals,
+        sw.Voting,
+        sw.Rate,
+        sw.Asymmetric,
+        sw.CubaLIF,
+        sw.Izhikevich,
+    ],
+)
+def test_the_reference_gives_every_setting_its_true_default(kind):
+    reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    for name, field in kind.model_fields.items():
+        default = json.dumps(field.default).strip('"')
+        row = f"| `{name}` | {'' if field.default is None else f'`{default}`'} |"
+        assert row in reference or f"`{name}={default}`" in reference
+
+
+def test_the_guides_examples_run_as_one_script(command):
+    script = re.sub(
+        r"generations=\d+", "generations=3", "\n".join(blocks("docs/training.md", "python"))
+    )
+    Path("guide.py").write_text(script)
+    command.line = lambda arguments: [sys.executable, *arguments]
+    result = command("guide.py")
+    assert result.returncode == 0, result.stderr
+    assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_the_example_experiment_trains():
+    Path("example.toml").write_text(blocks("docs/files.md", "toml")[0])
+    experiment = sw.train(
+        "example.toml", sw.NEAT(generations=1, population=8, test_episodes=1)
+    ).experiment
+    assert (experiment.seed, experiment.env, experiment.neuron.a) == (3, {"g": 9.81}, 0.1)
+
+
+def test_ci_runs_the_readmes_test_command():
+    (line,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
+    assert line in (ROOT / ".ci" / "run").read_text()
