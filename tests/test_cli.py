@@ -45,6 +45,8 @@ def test_set_reaches_every_part(cli):
     settings = [
         "neuron.regime=fast",
         "encoder.count=4",
+        "encoder.scaling=none",
+        "target_score=None",
         "decoder.group=2",
         "carry_state=True",
         "weight_range=[-1,2]",
@@ -89,6 +91,10 @@ def test_set_reaches_every_part(cli):
         ("train Pendulum-v1 --preset neuron-coding", "covers only"),
         ("train toys:Words-v0", "unsupported observation space Text"),
         ("train toys:Sign-v0 --set env.fault=observation", "NaN"),
+        ("train CartPole-v1 --set regime=fast", "--set neuron.regime="),
+        ("train CartPole-v1 --set generations=true", "not a switch"),
+        ("train CartPole-v1 --set neuron.threshold=1e300", "within"),
+        (f"train CartPole-v1 --out {Path(__file__)}/run", "test_cli.py'"),
         ("resume .", "holds no run"),
         ("evaluate .", "holds no agent"),
         ("inspect nothing", "does not exist"),
@@ -114,6 +120,22 @@ def test_a_users_environment_and_neuron_come_back_only_with_import(command):
     assert refused.returncode == 2
     assert "--import" in refused.stderr
     assert command("evaluate", "run", "--import", "toys").returncode == 0
+
+
+def test_what_helpers_print_stays_out_of_the_json(command):
+    slow = [
+        "--set",
+        "env.chatty=true",
+        "--set",
+        "env.pause=0.002",
+        "--threads",
+        2,
+        "--set",
+        "generations=6",
+    ]
+    result = command("train", "toys:Sign-v0", *SMALL, *slow, "--json")
+    assert result.stderr.count("hello") == 2
+    assert "score" in json.loads(result.stdout)
 
 
 def test_help_loads_no_heavy_library():

@@ -104,7 +104,7 @@ def test_scaling_ignores_outliers_and_infinities_and_copes_with_rare_flags():
     samples[:3, 0], samples[0, 2], samples[:, 3] = [1e12, np.inf, -np.inf], 5, np.inf
     center, gain = learn_scaling(samples, np.zeros(4, bool))
     assert center == pytest.approx([50, 0, 0, 0], rel=0.01)
-    assert 1 / gain == pytest.approx([3, 1e-9, 5, 1], rel=0.05)
+    assert 1 / gain == pytest.approx([3, 1e-9, 2.5, 1], rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,11 @@ def test_helpers_share_the_work_and_change_no_result(tmp_path):
 
     def make():
         (tmp_path / f"{os.getpid()}.pid").touch()
-        return Sign(pause=0.0002)
+        env = gym.make("Local-v0")
+        env.close = (tmp_path / f"{os.getpid()}.closed").touch
+        return env
+
+    gym.register("Local-v0", lambda: Sign(pause=0.0002))
 
     def helper_has_worked(record):
         waited.append(len(list(tmp_path.glob("*.pid"))) > 1)
@@ -166,18 +170,59 @@ def test_helpers_share_the_work_and_change_no_result(tmp_path):
     )
     assert [r["mean_fitness"] for r in shared.metrics] == [r["mean_fitness"] for r in alone.metrics]
     helpers = {int(file.stem) for file in tmp_path.glob("*.pid")} - {os.getpid()}
+    assert all((tmp_path / f"{helper}.closed").exists() for helper in helpers)
     assert not any(map(psutil.pid_exists, helpers))
 
 
 def test_a_helper_that_dies_is_reported():
     class Fragile(Sign):
+        steps = 0
+
         def step(self, action, parent=os.getpid()):  # noqa: B008
-            if os.getpid() != parent:
+            self.steps += 1
+            if os.getpid() != parent and self.steps > 500:
                 os._exit(1)
             return super().step(action)
 
     with pytest.raises(sw.SpikewrightError, match="died"):
         sw.train(lambda: Fragile(pause=0.0002), quick(generations=1000), threads=2)
+
+
+def test_helpers_whose_environment_differs_are_not_used(monkeypatch):
+    def stop_at_the_warning(record):
+        return bool(caught)
+
+    monkeypatch.setattr(Sign, "ask", lambda self: setattr(self, "shown", [1.0]) or self.shown)
+    with pytest.warns(UserWarning, match="behaves differently") as caught:
+        sw.train(
+            lambda: Sign(pause=0.0002),
+            quick(generations=2000),
+            threads=2,
+            callback=stop_at_the_warning,
+        )
+
+
+def test_an_environment_that_does_not_repeat_itself_gets_a_warning():
+    with pytest.warns(UserWarning, match="does not repeat"):
+        sw.train(lambda: gym.wrappers.NormalizeObservation(Sign()), quick(generations=1))
+
+
+def test_arguments_reach_the_environment_as_they_were_given():
+    def make(**arguments):
+        received.append(arguments)
+        return Sign()
+
+    received, given = [], {"size": (3, 3), "rewards": {0: 1.0}, "mode": None}
+    run = sw.train(make, quick(generations=1), env_kwargs=given, threads=1)
+    sw.evaluate(run, 1)
+    assert received == [given, given]
+
+
+def test_naming_the_task_again_keeps_its_arguments():
+    run = sw.train("MountainCar-v0", quick(generations=1), env_kwargs={"max_episode_steps": 7})
+    assert sw.evaluate(run.path, 2, env="gymnasium:MountainCar-v0").score == -7
+    with pytest.raises(sw.SpikewrightError, match="cannot go on with"):
+        sw.resume(run, env="CartPole-v1")
 
 
 def test_lunar_lander_trains_with_continuous_actions():

@@ -34,7 +34,9 @@ def start():
 
 
 def test_distance_on_paper():
-    settings = sw.NEAT(excess_coefficient=10, disjoint_coefficient=100, weight_coefficient=1)
+    settings = sw.NEAT(
+        excess_coefficient=10, disjoint_coefficient=100, weight_coefficient=2, distance_unit=2
+    )
     a, b = [1, 2, 3, _, 5, _, _, _], [1, 4, _, 4, 9, 6, _, 8]
     # Two excess genes, two disjoint ones, and matching weights that differ by 0, 2 and 4.
     assert (
@@ -84,7 +86,7 @@ def test_the_papers_mutation_moves_one_enabled_weight_by_the_step():
 
 def test_genomes_stay_move_or_found_a_species_by_distance():
     genes = Genes(*np.array([[2], [0], [1], [-1]]), np.array(3))
-    settings = sw.NEAT(weight_coefficient=1, compatibility_threshold=3)
+    settings = sw.NEAT(weight_coefficient=1, distance_unit=1, compatibility_threshold=3)
     species = Species.founded_by(genomes([0], [50], [4]))
     population, homes = genomes([2], [2], [5], [20], [21]), np.array([0, 2, 0, 0, 0])
     membership, living = speciate(population, homes, species, genes, 10, settings)
@@ -204,7 +206,14 @@ def test_a_pairs_two_weights_start_opposed_as_far_as_coherence_says(start, coher
 
 
 def test_networks_grow_loops_and_species(start):
-    settings = quick(hidden=0, search="mutation", species=0, add_neuron=0.5, add_connection=0.8)
+    settings = quick(
+        hidden=0,
+        search="mutation",
+        species=0,
+        compatibility_threshold=2,
+        add_neuron=0.5,
+        add_connection=0.8,
+    )
     trainer = start(settings)
     metrics = [trainer.advance().metrics for _generation in range(25)]
     assert metrics[0]["neurons"] == 10 < metrics[-1]["neurons"]
@@ -213,6 +222,13 @@ def test_networks_grow_loops_and_species(start):
     assert any(
         has_cycle(sw.Agent.of(cohort[[row]], trainer.task.source).network) for row in range(24)
     )
+
+
+def test_the_thresholds_published_range_matters_under_the_defaults(start):
+    def species(threshold):
+        return len(start(sw.NEAT(species=0, compatibility_threshold=threshold)).species)
+
+    assert species(2) > 10 * species(4)
 
 
 def test_large_networks_mutate_at_their_own_rates(start):

@@ -107,15 +107,23 @@ def test_mistakes_are_named(build, cause):
         build()
 
 
-def test_a_step_that_branches_is_refused():
-    class Branching(sw.LIF):
-        name = "branching"
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (lambda state, current, *_: ((0.0,), 1.0) if current > 1 else (state, 0.0), "branch-free"),
+        (lambda state, current, params, fire: (state, fire(np.cbrt(current), 1)), "branch-free"),
+        (lambda state, current, params, fire: ((current, current), fire(current, 1)), "as long as"),
+    ],
+)
+def test_a_step_that_cannot_run_is_refused(step, cause):
+    kind = type("Faulty", (sw.LIF,), {"__module__": __name__, "step": staticmethod(step)})
+    with pytest.raises(sw.SpikewrightError, match=cause):
+        spikes_of(kind(), [1.0])
 
-        @staticmethod
-        def step(state, current, params, fire):
-            return ((0.0,), 1.0) if current > 1 else (state, 0.0)
 
-    with pytest.raises(sw.SpikewrightError, match="branch-free"):
-        spikes_of(Branching(), [1.0])
-    with pytest.raises(sw.SpikewrightError, match="branch-free"):
-        sw.train("CartPole-v1", neuron=Branching())
+def test_a_neuron_that_a_file_would_mistake_for_another_is_refused():
+    class Nameless(sw.LIF):
+        pass
+
+    with pytest.raises(sw.SpikewrightError, match="its own `name"):
+        sw.train("CartPole-v1", neuron=Nameless())

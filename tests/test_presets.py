@@ -51,7 +51,9 @@ def test_the_users_choices_beat_the_presets():
 
 
 def test_the_preset_starts_from_the_papers_network():
-    run = sw.train("CartPole-v1", sw.NEAT(generations=1), preset="neuron-coding")
+    run = sw.train(
+        sw.Experiment(task="CartPole-v1", preset="neuron-coding"), sw.NEAT(generations=1)
+    )
     network = run.agent.network
     assert (network.neurons, network.synapses, run.progress.episodes) == (10, 16, 5000)
     assert -20 <= network.weights.min() < network.weights.max() <= 80

@@ -49,7 +49,12 @@ def test_one_seed_gives_one_result_whatever_the_threads():
 
 def test_the_experiment_file_repeats_the_run():
     first = sw.train(
-        "Acrobot-v1", quick(episodes=3), preset="neuron-coding", neuron=sw.Izhikevich(d=2.0), seed=3
+        "Acrobot-v1",
+        quick(episodes=3),
+        preset="neuron-coding",
+        neuron=sw.Izhikevich(d=2.0),
+        encoder=sw.SignedPair(gain=None),
+        seed=3,
     )
     assert outcome(sw.train(first.path / "experiment.toml")) == outcome(first)
     assert outcome(sw.train(first.experiment)) == outcome(first)
@@ -86,6 +91,7 @@ def test_a_target_or_a_callback_stops_the_run_for_good():
     reached = sw.train("CartPole-v1", sw.NEAT(target_score=100, validate_every=1000))
     assert reached.progress.champion_score >= 100
     assert len(reached.metrics) < 30
+    assert len(sw.train(Sign, quick(), callback=len).metrics) == 4
     seen = []
     stopped = sw.train(Sign, quick(), callback=lambda record: seen.append(record) or len(seen) == 2)
     assert [record["generation"] for record in seen] == [1, 2]
@@ -190,6 +196,9 @@ def test_nothing_of_the_users_is_overwritten(pole_run):
         with pytest.raises(sw.SpikewrightError, match=r"already holds|is a file"):
             sw.train(Sign, quick(), out=folder)
     assert outcome("run") == outcome(pole_run)
+    Path("run/checkpoint.safetensors").unlink()
+    with pytest.raises(sw.SpikewrightError, match="lost its checkpoint"):
+        sw.resume("run")
     assert Path("notes/agent.safetensors").read_text() == "mine"
     assert sw.train(Sign, quick()).path != sw.train(Sign, quick()).path
 

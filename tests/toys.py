@@ -1,6 +1,5 @@
 """Small environments and a neuron, as a user would write them."""
 
-import os
 import time
 
 import gymnasium as gym
@@ -45,9 +44,9 @@ class Sign(Quiz):
     def __init__(self, fault=None, pause=0.0, chatty=False):
         box = spaces.Box(-1, 1, (1,))
         super().__init__(box, spaces.Discrete(2), lambda shown, action: action == (shown[0] > 0))
-        self.fault, self.pause, self.home = fault, pause, os.getppid()
+        self.fault, self.pause = fault, pause
         if chatty:
-            print("hello from the environment")
+            print("hello from the environment", flush=True)
 
     def step(self, action):
         observation, reward, *rest = super().step(action)

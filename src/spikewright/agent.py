@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -55,16 +54,18 @@ class Agent:
             if not fits or not np.isfinite(values).all():
                 raise SpikewrightError("the scaling needs one finite float64 for each feature")
 
-    def reset(self, seed: int = 0) -> None:
+    def reset(self, seed: int | None = None) -> None:
         """Start an episode. The seed matters only to a decoder that draws ties by lot."""
-        self._controller.reset(seed)
+        self._controller.reset(seed or 0)
 
     def act(self, observation: Any) -> Any:
         """The action for `observation`, ready for `env.step`."""
         return self._controller.act(observation)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        storage.write_atomically(Path(path), storage.pack("agent", FORMAT_VERSION, *self.state()))
+        storage.write_atomically(
+            storage.user_path(path), storage.pack("agent", FORMAT_VERSION, *self.state())
+        )
 
     @cached_property
     def _controller(self) -> "Controller":
@@ -133,7 +134,7 @@ def load(path: str | os.PathLike[str], *, env: Factory | None = None) -> Agent:
     An agent with your own neuron loads once that neuron's class is defined. `env` is your function
     that makes the environment, if there was one; only scoring needs it.
     """
-    file = Path(path).expanduser()
+    file = storage.user_path(path)
     if not file.exists():
         raise SpikewrightError(f"{path} does not exist; give an agent file or a run folder")
     if file.is_dir() and not (file := file / AGENT_FILE).exists():

@@ -140,12 +140,13 @@ def measure_activity(agent: Agent, task: Task) -> Activity:
 
 
 def _loaded(agent: AgentLike) -> Agent:
+    agent = getattr(agent, "agent", agent)  # A run's own agent knows its factory.
     return agent if isinstance(agent, Agent) else load(agent)
 
 
 def _task_for(agent: Agent, env: str | Factory | None, threads: int | None) -> Task:
     if isinstance(env, str):
-        task = Task(named_source(env), None, threads)
+        task = Task(named_source(env, agent.source), None, threads)
     else:
         task = Task(agent.source, env or agent.factory, threads)
     task.require(agent.design)

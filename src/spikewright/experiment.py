@@ -38,7 +38,8 @@ class Experiment(Source):
     """Supplies the settings that are not given."""
     neuron: AnyNeuron = Izhikevich()
     encoder: AnyEncoder = SignedPair()
-    decoder: AnyDecoder
+    decoder: AnyDecoder | None = None
+    """By default, whichever suits the actions."""
     method: Annotated[Method, BeforeValidator(Method.resolve)] = NEAT()
 
     def design(self, observations: Observations, actions: Actions) -> Design:
@@ -47,7 +48,7 @@ class Experiment(Source):
             actions=actions,
             neuron=self.neuron,
             encoder=self.encoder,
-            decoder=self.decoder,
+            decoder=self.decoder or default_names(actions)["decoder"],
             window=self.method.window,
             carry_state=self.method.carry_state,
         )
@@ -77,11 +78,29 @@ def revise(draft: Draft, changes: Mapping[str, Any]) -> Draft:
             old, new = revised.get(key, {}), _as_table(_FAMILIES[key], change)
             same = "name" not in old or old["name"] == new.get("name", old["name"])
             revised[key] = {**old, **new} if same else new
-        elif key == "env" and isinstance(change, Mapping) and isinstance(draft.get(key), Mapping):
-            revised[key] = {**draft[key], **change}
+        elif key == "env":
+            if not isinstance(change, Mapping):
+                raise SpikewrightError("env must be a table of the environment's arguments")
+            revised[key] = {**draft.get(key, {}), **change}
         else:
             revised[key] = change
     return revised
+
+
+def check_placement(draft: Draft) -> None:
+    """Point a setting that stands in the wrong table to the right one."""
+    fields = {
+        section: {key for kind in family.kinds().values() for key in kind.model_fields}
+        for section, family in _FAMILIES.items()
+    }
+    strays = set(draft) - set(Experiment.model_fields)
+    strays.update(*(set(draft.get(section, ())) - own for section, own in fields.items()))
+    for section, own in fields.items():
+        for key in sorted(strays & own):
+            raise SpikewrightError(
+                f"{key!r} is a setting of the {section}; "
+                f"use --set {section}.{key}=..., or put it under [{section}] in a file"
+            )
 
 
 def default_names(actions: Actions) -> Draft:

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spikewright.errors import SpikewrightError
-from spikewright.neurons import Neuron
+from spikewright.neurons import MAX_MAGNITUDE, Neuron
 
 MAX_NEURONS = 1_000_000
-MAX_MAGNITUDE = 1e15  # Its square, which Izhikevich's model takes, still fits in float32.
 
 
 @dataclass(frozen=True, eq=False)

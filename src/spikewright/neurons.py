@@ -8,7 +8,7 @@ has reached the threshold and 0 elsewhere.
 from collections.abc import Callable
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from spikewright.settings import Named
 State = tuple[Any, ...]
 Fire = Callable[[Any, Any], Any]
 
+MAX_MAGNITUDE = 1e15  # Its square, which Izhikevich's model takes, still fits in float32.
 NOMINAL_RATE = 0.2
 """Spikes per step of a neuron that is driven at its own scale."""
 
@@ -42,6 +43,14 @@ class Neuron(Named):
 
     synaptic_decay: float = Field(0.0, ge=0, lt=1)
     """The share of the synaptic current that lasts into the next step."""
+
+    @model_validator(mode="after")
+    def _try_step(self) -> Self:
+        for key, value in self.parameters().items():
+            if abs(value) > MAX_MAGNITUDE:
+                raise SpikewrightError(f"the neuron's {key!r} must be within ±{MAX_MAGNITUDE:g}")
+        self.count_spikes(np.zeros(2), steps=1)
+        return self
 
     def rest(self) -> tuple[float, ...]:
         """The state at the start. Its first entry is the membrane potential."""
@@ -66,8 +75,12 @@ class Neuron(Named):
                 for _ in range(steps):
                     state, spike = self.step(state, currents, params, lambda v, at: (v >= at) * 1.0)
                     spikes += abs(spike)
-        except (AttributeError, TypeError, ValueError) as error:
+        except Exception as error:
             raise unfit_step() from error
+        if not isinstance(state, tuple) or len(state) != len(self.rest()):
+            raise SpikewrightError(
+                "the neuron's step must return a state tuple as long as rest()'s"
+            )
         return spikes
 
     @property

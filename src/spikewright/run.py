@@ -63,7 +63,7 @@ class Run:
     """What `train` and `resume` return. `Run(path)` opens a folder that exists."""
 
     def __init__(self, path: str | os.PathLike[str], env: Factory | None = None) -> None:
-        self.path, self._factory = Path(path).expanduser().absolute(), env
+        self.path, self._factory = storage.user_path(path).absolute(), env
         self.resumed_from: int | None = None
         """After `resume`, the steps that had already been made."""
         if not (self.path / _EXPERIMENT).is_file():
@@ -149,6 +149,11 @@ class RunWriter:
 
     def __init__(self, run: Run) -> None:
         self.run, self.checkpoint = run, run.checkpoint()
+        if self.checkpoint is None and (run.path / AGENT_FILE).exists():
+            raise SpikewrightError(
+                f"{run.path} has an agent but has lost its checkpoint; "
+                f"to start again, train from its {_EXPERIMENT} into a new folder"
+            )
         self._pending: list[str] = []
         self._saved_champion: Agent | None = None
         self._metrics_bytes = self.checkpoint.metrics_bytes if self.checkpoint else 0
@@ -176,10 +181,6 @@ class RunWriter:
             file.flush()
             os.fsync(file.fileno())
         self._pending.clear()
-        if champion is not None and champion is not self._saved_champion:
-            # Before the checkpoint, so that a finished run never lacks its last agent.
-            champion.save(folder / AGENT_FILE)
-            self._saved_champion = champion
         description, arrays = champion.state() if champion else (None, {})
         header = {
             "experiment": self.run.experiment.describe(),
@@ -192,6 +193,9 @@ class RunWriter:
         storage.write_atomically(
             folder / _CHECKPOINT, storage.pack("checkpoint", FORMAT_VERSION, header, arrays)
         )
+        if champion is not None and champion is not self._saved_champion:
+            champion.save(folder / AGENT_FILE)
+            self._saved_champion = champion
 
 
 def require_unused(folder: Path) -> None:
@@ -214,7 +218,8 @@ def create(folder: Path | None, experiment: Experiment, env: Factory | None) -> 
         return Run(folder, env)
     parent = Path("runs") if folder is None else folder.parent
     draft = parent / f".{uuid.uuid4().hex}.tmp"
-    draft.mkdir(parents=True)
+    parent.mkdir(parents=True, exist_ok=True)
+    draft.mkdir()
     try:
         storage.write_atomically(draft / _EXPERIMENT, content)
         for path in _default_folders(experiment) if folder is None else [folder]:

@@ -29,9 +29,10 @@ def learn_scaling(samples: NDArray[np.float64], categorical: NDArray[np.bool_]) 
 
 def _center_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
     low, high = np.quantile(values, [0.01, 0.99])
-    if low == high:
-        # A rare flag is scaled by its jump; a constant has no size to go by.
-        return low, float(np.abs(values - low).max()) or 1.0
+    if low == high or len(np.unique(values)) == 2:
+        # A flag is scaled by its jump, however rare that is; a constant has no size to go by.
+        usual = float(np.median(values))
+        return usual, float(np.abs(values - usual).max()) / 2 or 1.0
     shares = (values.clip(low, high) - low) / (high - low)
     center, spread = low + shares.mean() * (high - low), shares.std() * (high - low)
     # Zero usually means something (upright, at rest), so it stays the centre where it is near.

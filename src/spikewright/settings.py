@@ -1,11 +1,13 @@
 """Frozen, validated settings: the base of every neuron, coding, method and experiment."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import pydantic
 
 from spikewright.errors import SpikewrightError, unknown
+
+_NONE = "none"  # TOML has no null.
 
 
 class Settings(pydantic.BaseModel):
@@ -21,9 +23,13 @@ class Settings(pydantic.BaseModel):
 
     def __init__(self, /, **values: Any) -> None:
         fields = type(self).model_fields
-        for key in values:
+        for key, value in values.items():
             if key not in fields:
                 raise unknown(f"{type(self).__name__} setting", key, fields)
+            if isinstance(value, bool) and fields[key].annotation is not bool:
+                raise SpikewrightError(f"{type(self).__name__} setting {key!r} is not a switch")
+            if fields[key].default is None and isinstance(value, str) and value.lower() == _NONE:
+                values[key] = None
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
@@ -32,7 +38,11 @@ class Settings(pydantic.BaseModel):
     def describe(self) -> dict[str, Any]:
         """Plain data, fit for TOML or JSON, from which the constructor rebuilds these settings."""
         values = {key: getattr(self, key) for key in type(self).model_fields}
-        return {key: _plain(value) for key, value in values.items() if value is not None}
+        return {
+            key: _NONE if value is None else _plain(value)
+            for key, value in values.items()
+            if value is not None or key in self.model_fields_set
+        }
 
 
 class Named(Settings):
@@ -40,11 +50,17 @@ class Named(Settings):
 
     family: ClassVar[str]
     name: ClassVar[str]
+    _latest: ClassVar[dict[tuple[str, str], type[Any]]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls):
+            cls._latest[cls.family, cls.name] = cls
 
     @classmethod
     def kinds(cls) -> dict[str, type[Self]]:
         """Every subclass that has been imported and has a name of its own."""
-        return {kind.name: kind for kind in _descendants(cls) if "name" in vars(kind)}
+        return {name: kind for (_, name), kind in cls._latest.items() if issubclass(kind, cls)}
 
     @classmethod
     def kind(cls, name: object) -> type[Self]:
@@ -63,19 +79,13 @@ class Named(Settings):
         return cls.kind(values.pop("name", None))(**values)
 
     def describe(self) -> dict[str, Any]:
-        # Under its parent's name, a subclass would come back from a file as the parent.
-        if "name" not in vars(type(self)) or self.name != self.name.lower():
+        # A file holds only the name, which must lead back to this class and no other.
+        if self.kinds().get(getattr(self, "name", "").lower()) is not type(self):
             raise SpikewrightError(
-                f"{type(self).__name__} needs a lower-case name of its own; "
-                "add `name = '...'` to the class"
+                f"{type(self).__name__} needs a lower-case name that no later class has taken; "
+                "give the class its own `name = '...'`"
             )
         return {"name": self.name, **super().describe()}
-
-
-def _descendants(base: type[Any]) -> Iterator[type[Any]]:
-    for kind in base.__subclasses__():
-        yield kind
-        yield from _descendants(kind)
 
 
 def _plain(value: Any) -> Any:

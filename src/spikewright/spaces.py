@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_FEATURES = 2048
 MAX_CHOICES = 1024
+_LOOSEST_BOUND = 1e30  # The largest float is often written for infinity.
 
 
 class Part(Settings):
@@ -140,8 +141,10 @@ class Actions(Settings):
         from gymnasium import spaces
 
         if isinstance(space, spaces.Box):
-            if not space.is_bounded():
-                raise SpikewrightError(f"unsupported action space {space}: give it finite bounds")
+            if not (np.abs([space.low, space.high], dtype=float) < _LOOSEST_BOUND).all():
+                raise SpikewrightError(
+                    f"unsupported action space {space}: give it finite bounds that are really used"
+                )
             low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
             return cls(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
         if isinstance(space, spaces.MultiBinary):

@@ -6,7 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,11 @@ Arrays = dict[str, NDArray[Any]]
 _METADATA_KEY = "spikewright"  # Only one: safetensors writes several in a random order.
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    # Unlike `Path.expanduser`, this leaves a "~name" that is no user's home as it is.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path`, so that a reader or a crash finds the old content or the new."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
@@ -31,8 +36,11 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def remove_drafts(folder: Path) -> None:

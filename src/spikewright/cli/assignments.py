@@ -25,13 +25,11 @@ def parse(assignments: list[str]) -> dict[str, dict[str, Any]]:
             raise SpikewrightError(f"{key} is not a setting of the method; use --{key} {text}")
         # An environment's arguments are its own; ours may be spelt like command-line options.
         name = field if section == "env" else field.lower().replace("-", "_")
-        tables[section or "method"][name] = _value(text, section)
+        tables[section or "method"][name] = _value(text)
     return tables
 
 
-def _value(text: str, section: str) -> Any:
-    if text.lower() == "none" and section != "env":
-        return None
+def _value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):

@@ -1,9 +1,10 @@
 """Each command reads its options, calls its Python twin and prints the result."""
 
 import json
+import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -132,7 +133,7 @@ def inspect(
 def _report(job: Callable[[], Any], imports: list[str] | None, as_json: bool) -> None:
     from spikewright.tasks.source import import_module
 
-    with redirect_stdout(sys.stderr):  # What an environment prints is no part of the result.
+    with _output_to_stderr():
         for module in imports or []:
             import_module(module)
         summary = job().summary()
@@ -142,6 +143,19 @@ def _report(job: Callable[[], Any], imports: list[str] | None, as_json: bool) ->
     for key, value in summary.items():
         if value is not None:
             print(f"{key.replace('_', ' '):<21}{_readable(value)}")
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """What an environment prints, here or in a helper process, is no part of the result."""
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(real, 1)
+        os.close(real)
 
 
 def _readable(value: object) -> str:

@@ -9,23 +9,25 @@ from importlib import resources
 from typing import Any
 
 from spikewright.errors import SpikewrightError, unknown
-from spikewright.experiment import Draft, Experiment, default_names, revise
+from spikewright.experiment import Draft, Experiment, check_placement, default_names, revise
 from spikewright.spaces import Actions
 
 
 def resolve(draft: Draft, actions: Actions, task_id: str) -> Experiment:
     """Fill in what `draft` leaves open, from its preset and then from the defaults."""
+    check_placement(draft)
     chosen = revise(default_names(actions), draft)
-    if "preset" not in draft:
-        return Experiment(**chosen)
-    preset = _read(draft["preset"])
+    plain = Experiment(**chosen)
+    if plain.preset is None:
+        return plain
+    preset = _read(plain.preset)
     supplied = {key: {"name": chosen[key]["name"]} for key in default_names(actions)}
     if task_id not in preset["tasks"]:
         raise SpikewrightError(
-            f"the preset {draft['preset']!r} covers only {', '.join(preset['tasks'])}; "
+            f"the preset {plain.preset!r} covers only {', '.join(preset['tasks'])}; "
             "leave it out to use the defaults"
         )
-    facts = {**Experiment(**chosen).describe(), "task": task_id}
+    facts = {**plain.describe(), "task": task_id}
     for rule in preset["rule"]:
         if _matches(rule.pop("when", {}), facts):
             supplied = revise(supplied, rule)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import json
 import sys
 import tomllib
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tomli_w
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from spikewright.errors import SpikewrightError, unknown
 from spikewright.settings import Settings
@@ -30,18 +29,6 @@ class Source(Settings):
     """Keyword arguments for `gymnasium.make`, or for the factory."""
     from_factory: bool = False
 
-    @field_validator("env")
-    @classmethod
-    def _as_stored(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        # A new run gets the very values that a resumed one will read back.
-        try:
-            return tomllib.loads(tomli_w.dumps(json.loads(json.dumps(arguments))))
-        except (TypeError, ValueError) as error:
-            raise SpikewrightError(
-                f"environment arguments must be numbers, text, lists or tables ({error}); "
-                "for anything else, pass a function that makes the environment"
-            ) from None
-
     @staticmethod
     def within(experiment: dict[str, Any]) -> "Source":
         """The part of an experiment's table that names its environment."""
@@ -57,8 +44,8 @@ class Source(Settings):
             return partial(factory, **self.env) if self.from_factory else factory
         if self.from_factory:
             raise SpikewrightError(
-                f"the environment came from the Python function {self.task}; supply it again, "
-                "as `env=` in Python or as a registered id with --task"
+                f"the environment came from the Python function {self.task}; pass that function "
+                "again (`env=` to resume or evaluate), or name a registered id with --task"
             )
         # The checker only prints warnings, and what matters among them is an error here.
         return partial(
@@ -66,11 +53,24 @@ class Source(Settings):
         )
 
 
-def named_source(task: str) -> Source:
-    """The source for an id that the user has typed, whose `module:` may therefore be imported."""
-    module, _, _ = task.rpartition(":")
+def is_storable(arguments: dict[str, Any]) -> bool:
+    """Whether these come back from a file unchanged. Tuples and None, for example, do not."""
+    try:
+        return bool(tomllib.loads(tomli_w.dumps(arguments)) == arguments)
+    except (TypeError, ValueError):
+        return False
+
+
+def named_source(task: str, recorded: Source | None = None) -> Source:
+    """The source for an id that the user has typed, whose `module:` may therefore be imported.
+
+    Naming the `recorded` task again keeps its arguments.
+    """
+    module, _, name = task.rpartition(":")
     if module:
         import_module(module)
+    if recorded and not recorded.from_factory and recorded.task.rpartition(":")[2] == name:
+        return recorded
     return Source(task=task)
 
 
@@ -78,9 +78,10 @@ def import_module(name: str) -> None:
     """Import a module that the user has named in person, never one that a file names."""
     try:
         importlib.import_module(name)
-    except (ImportError, TypeError, ValueError) as error:
+    except Exception as error:
         raise SpikewrightError(
-            f"cannot import {name!r} ({error}); install it, or run from its folder"
+            f"cannot import {name!r} ({type(error).__name__}: {error}); "
+            "check that it runs, and is installed or in this folder"
         ) from None
 
 
@@ -97,9 +98,14 @@ def _registered(task: str) -> "gymnasium.envs.registration.EnvSpec":
     if not versions:
         advice = "give a Gymnasium id, module:Id for one of your own, or an experiment file"
         raise unknown("task", name, registration.registry, advice)
-    spec = max(versions, key=lambda spec: (spec.id == name, spec.version or 0))
+    return portable(max(versions, key=lambda spec: (spec.id == name, spec.version or 0)))
+
+
+def portable(spec: "gymnasium.envs.registration.EnvSpec") -> "gymnasium.envs.registration.EnvSpec":
+    """Another process has another __main__, so it needs a class from this one's as an object."""
+    from gymnasium.envs import registration
+
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        # A worker process has another __main__, so it needs the class itself.
         creator: Any = registration.load_env_creator(spec.entry_point)
         return dataclasses.replace(spec, entry_point=creator)
     return spec

@@ -1,5 +1,6 @@
 """A Gymnasium environment as a task: its spaces, and seeded episodes played on every core."""
 
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -17,17 +18,16 @@ from spikewright.engine.lanes import WIDTH
 from spikewright.engine.physics import Physics
 from spikewright.errors import SpikewrightError
 from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
-from spikewright.seeds import episode_seeds, stream
-from spikewright.spaces import Actions, Observations, bounds, not_a_number
+from spikewright.spaces import Actions, Observations, bounds
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
     Episodes,
     make,
-    play_episode,
     time_limit,
     warn_if_cut,
 )
+from spikewright.tasks.random_play import explore, fingerprint
 from spikewright.tasks.source import Factory, Source
 from spikewright.tasks.workers import Job, Workers
 
@@ -113,30 +113,18 @@ class Task:
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         if rule == "learned":
-            return learn_scaling(self._explore(seed), self.observations.categorical)
+            samples, _ = explore(self.env, seed, _EXPLORED_STEPS, _EXPLORED_EPISODES)
+            return learn_scaling(samples, self.observations.categorical)
         return declared_scaling(rule, bounds(self.env.observation_space))
 
-    def _explore(self, seed: int) -> NDArray[np.float64]:
-        """Features seen under random play."""
-        rng, samples = stream(seed, "exploration"), []
-        features, decision = np.zeros(self.observations.size), self.actions.sample(rng)
-        write, read = self.observations.writer(features), self.actions.reader(decision)
-
-        def act(observation: Any) -> Any:
-            write(observation)
-            if np.isnan(features).any():
-                raise not_a_number(int(np.isnan(features).argmax()))
-            samples.append(features.copy())
-            # Holding an action reaches states that jitter never does.
-            if episode % 2 == 0 or rng.random() < 0.1:
-                decision[:] = self.actions.sample(rng)
-            return read()
-
-        for episode, start in enumerate(episode_seeds(seed, "train", _EXPLORED_STEPS).tolist()):
-            if episode >= _EXPLORED_EPISODES and len(samples) >= _EXPLORED_STEPS:
-                break
-            play_episode(self.env, act, start, min(self.limit, _EXPLORED_STEPS))
-        return np.array(samples)
+    def warn_unless_repeatable(self) -> None:
+        if self.physics is None and fingerprint(self.env) != fingerprint(self.env):
+            warnings.warn(
+                "the environment does not repeat an episode from the same seed, so this run cannot "
+                "be repeated or resumed exactly; draw from self.np_random, and drop wrappers that "
+                "keep state, such as NormalizeObservation",
+                stacklevel=1,
+            )
 
 
 def _split(cohort: Cohort, seeds: NDArray[np.int64], size: int) -> list[Job]:

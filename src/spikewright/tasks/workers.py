@@ -8,9 +8,11 @@ import warnings
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace
 from functools import cache, lru_cache
+from multiprocessing.util import Finalize
 from typing import Any
 
 import cloudpickle
+import gymnasium
 import loky
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,8 @@ from numpy.typing import NDArray
 from spikewright.engine.cohort import Cohort
 from spikewright.errors import SpikewrightError
 from spikewright.tasks.episodes import Env, Episodes, make, play_cohort
-from spikewright.tasks.source import Factory
+from spikewright.tasks.random_play import fingerprint
+from spikewright.tasks.source import Factory, portable
 
 Job = tuple[Cohort, NDArray[np.int64]]
 
@@ -32,15 +35,15 @@ class Workers:
     def __init__(self, env: Env, maker: Factory, helpers: int) -> None:
         self._env, self._maker, self._helpers = env, maker, helpers
         self._pool: Any = None
-        self._started: Future[Episodes] = Future()
-        self._seconds = 0.0
+        self._greeting: Future[bytes] = Future()
+        self._seconds, self._ready, self._busy = 0.0, False, False
 
     def play(self, jobs: list[Job]) -> list[Episodes]:
         shared: dict[int, Future[Episodes]] = {}
-        results = []
+        results, self._busy = [], True
         try:
             for number, job in enumerate(jobs):
-                if not shared and self._helpers_are_ready(job):
+                if not shared and self._helpers_are_ready():
                     later = range(len(jobs) - 1, number, -1)
                     shared = {other: self._submit(*jobs[other]) for other in later}
                 if number in shared and not shared[number].cancel():
@@ -54,33 +57,44 @@ class Workers:
                 "a process that was stepping the environment died; if the environment crashed or "
                 "ran out of memory, try fewer threads"
             ) from error
+        self._busy = False
         return results
 
     def close(self) -> None:
         if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
+            # An idle helper is given the time to close its environment.
+            self._pool.shutdown(kill_workers=self._busy or not self._greeting.done())
             self._pool = None
 
-    def _helpers_are_ready(self, job: Job) -> bool:
-        if not self._helpers or self._seconds < _SOLO_SECONDS:
-            return False
+    def _helpers_are_ready(self) -> bool:
+        if self._ready or not self._helpers or self._seconds < _SOLO_SECONDS:
+            return self._ready
         try:
             if self._pool is None:
-                self._pool = loky.ProcessPoolExecutor(
-                    self._helpers,
-                    initializer=_start_helper,
-                    initargs=(os.getpid(), cloudpickle.dumps(self._maker)),
-                    env=_ONE_THREAD,
-                )
-                self._started = self._submit(job[0], job[1][:, :0])
-            return self._started.done() and self._started.result() is not None
+                self._start()
+            if self._greeting.done():
+                theirs, ours = self._greeting.result(), fingerprint(self._env)
+                if theirs != ours == fingerprint(self._env):
+                    raise ValueError("it behaves differently there; set it up inside its factory")
+                self._ready = True
         except Exception as error:
             self._helpers = 0
             warnings.warn(
-                f"using one core, since the environment cannot be made in another process: {error}",
+                f"using one core, since another process cannot play the environment: {error}",
                 stacklevel=1,
             )
-            return False
+        return self._ready
+
+    def _start(self) -> None:
+        # A factory may ask for an id that the user's script registered.
+        specs = [portable(spec) for spec in gymnasium.registry.values()]
+        self._pool = loky.ProcessPoolExecutor(
+            self._helpers,
+            initializer=_start_helper,
+            initargs=(os.getpid(), cloudpickle.dumps((self._maker, specs))),
+            env=_ONE_THREAD,
+        )
+        self._greeting = self._pool.submit(_greet)
 
     def _submit(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Any:
         # Unpickled anew, a neuron from the user's script would be compiled anew for each job.
@@ -90,12 +104,13 @@ class Workers:
 
 _pickled = lru_cache(maxsize=1)(cloudpickle.dumps)
 _unpickled = lru_cache(maxsize=1)(cloudpickle.loads)
-_helper_maker = b""
+_helper_setup = b""
 
 
-def _start_helper(parent: int, maker: bytes) -> None:
-    global _helper_maker
-    _helper_maker = maker
+def _start_helper(parent: int, setup: bytes) -> None:
+    global _helper_setup
+    _helper_setup = setup
+    warnings.simplefilter("ignore")  # The parent plays too, and shows the same ones.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
@@ -108,7 +123,16 @@ def _exit_with(parent: int) -> None:
 
 @cache
 def _helper_env() -> Env:
-    return make(cloudpickle.loads(_helper_maker))
+    maker, specs = cloudpickle.loads(_helper_setup)
+    for spec in specs:
+        gymnasium.registry.setdefault(spec.id, spec)
+    env = make(maker)
+    Finalize(None, env.close, exitpriority=0)  # A child process does not run `atexit` handlers.
+    return env
+
+
+def _greet() -> bytes:
+    return fingerprint(_helper_env())
 
 
 def _play_in_helper(design: bytes, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from spikewright import presets
@@ -13,7 +12,8 @@ from spikewright.experiment import Draft, Experiment, read_draft, revise
 from spikewright.methods import Method
 from spikewright.neurons import Neuron
 from spikewright.run import Run, RunWriter, create, require_unused
-from spikewright.tasks.source import Factory, Source, named_source
+from spikewright.storage import user_path
+from spikewright.tasks.source import Factory, Source, is_storable, named_source
 from spikewright.tasks.task import Task
 from spikewright.training.loop import Callback, Loop
 
@@ -44,10 +44,14 @@ def train(
     """
     choices = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
     draft = revise(_draft_of(task), choices | {"preset": preset, "env": env_kwargs, "seed": seed})
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else user_path(out)
     if folder is not None:
         require_unused(folder)
     factory = task if callable(task) else None
+    if not is_storable(draft.get("env", {})):
+        # Arguments that a file would change are kept as they are, in a factory of our own.
+        factory = Source.within(draft).maker(factory)
+        draft |= {"env": {}, "from_factory": True}
     with Task(Source.within(draft), factory, threads) as opened:
         experiment = presets.resolve(draft, opened.actions, opened.id)
         loop = Loop(experiment, opened)
@@ -68,26 +72,34 @@ def resume(
 
     `env` supplies the environment again, where it came from a function.
     """
-    factory = named_source(env).maker() if isinstance(env, str) else env
+    experiment = Run(path).experiment
+    factory = _factory_for(env, experiment) if isinstance(env, str) else env
     run = Run(path, factory)
     with RunWriter.open(run) as writer:
         run.resumed_from = run.steps
         if writer.checkpoint is not None and run.score is not None:
             writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
             return run
-        with Task(Source.within(run.experiment.describe()), factory, threads) as opened:
-            loop = Loop(run.experiment, opened)
+        with Task(Source.within(experiment.describe()), factory, threads) as opened:
+            loop = Loop(experiment, opened)
             if writer.checkpoint is not None:
                 loop.restore(writer.checkpoint)
             loop.run(writer, callback, progress)
     return run
 
 
+def _factory_for(task: str, recorded: Source) -> Factory:
+    source = named_source(task, recorded)
+    if source is not recorded and not recorded.from_factory:
+        raise SpikewrightError(f"the run's task is {recorded.task}; it cannot go on with {task}")
+    return source.maker()
+
+
 def _draft_of(task: object) -> Draft:
     if isinstance(task, Experiment):
-        return revise({}, task.describe())
+        return revise({}, {key: getattr(task, key) for key in task.model_fields_set})
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
-        return read_draft(Path(task).expanduser())
+        return read_draft(user_path(task))
     if isinstance(task, str):
         return named_source(task).describe()
     if callable(task):

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from spikewright import evaluation
 from spikewright.agent import Agent
 from spikewright.experiment import Experiment
@@ -14,7 +16,7 @@ from spikewright.seeds import episode_seeds
 from spikewright.tasks.task import Task
 from spikewright.training.terminal import deferred_interrupt, progress_bar
 
-Callback = Callable[[dict[str, Any]], bool | None]
+Callback = Callable[[dict[str, Any]], object]
 
 _CHECKPOINT_SECONDS = 1.0
 _CHECKPOINT_PATIENCE = (
@@ -32,6 +34,7 @@ class Loop:
         self.trainer = self.method.start(self.design, task, self.seed)
         self.progress = Progress(seconds=time.perf_counter() - began)
         task.compile(self.design)
+        task.warn_unless_repeatable()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.task.require(checkpoint.design)
@@ -47,7 +50,9 @@ class Loop:
             while not self.progress.stopped:
                 record = self._advance()
                 show(record)
-                if callback is not None and callback(dict(record)) and not self.progress.stopped:
+                answer = callback(dict(record)) if callback else None
+                # Only True: a callback such as `file.write` returns something by accident.
+                if (answer is True or answer is np.True_) and not self.progress.stopped:
                     if "validation" not in record and self.method.champion == "validation":
                         record["validation"] = self._validate()
                     self._update(stopped=True)

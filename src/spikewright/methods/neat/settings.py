@@ -57,8 +57,8 @@ class NEAT(Method):
     """[K] The share of each species that become parents."""
     keep_parents: bool = False
     """Whether parents live on into the next generation."""
-    elitism: int = Field(1, ge=0)
-    """Best networks copied unchanged in each species of five or more, and in the best species."""
+    elitism: int = Field(1, ge=0, le=10_000)
+    """Best networks copied unchanged in each species of five or more that goes on."""
     mutation_only: Probability = 0.25
     """[N] The chance that a child has one parent rather than two."""
     interspecies: Probability = 0.001
@@ -73,7 +73,7 @@ class NEAT(Method):
     """[Pnl] The chance that a large network gains a neuron."""
     add_connection_large: Probability = 0.03
     """[Pcl] The chance that a large network gains a synapse."""
-    large_network: int = Field(20, ge=0)
+    large_network: int = Field(20, ge=0, le=10**9)
     """A network of more neurons than this is large."""
 
     compatibility_threshold: float = Field(3.0, gt=0)
@@ -84,9 +84,11 @@ class NEAT(Method):
     """[C2] What disjoint genes add."""
     weight_coefficient: float = Field(0.4, ge=0)
     """[C3] What the mean difference of matching weights adds."""
-    species: int = Field(8, ge=0)
+    distance_unit: float = Field(0.06, ge=1e-6)
+    """The weight difference, in weight units, that counts as 1 in the distance."""
+    species: int = Field(8, ge=0, le=10_000)
     """Species at the start, and their limit, which falls to one by mid-run. 0 sets no limit."""
-    stagnation: int = Field(15, ge=1)
+    stagnation: int = Field(15, ge=1, le=10**9)
     """Generations without progress after which a species ends, unless it is one of the best two."""
 
     @model_validator(mode="after")

@@ -85,7 +85,7 @@ def distance(a: Genomes, b: Genomes, settings: NEAT) -> NDArray[np.float64]:
     excess = (unmatched & beyond).sum(axis=-1)
     disjoint = unmatched.sum(axis=-1) - excess
     longest = np.maximum(a.present.sum(axis=-1), b.present.sum(axis=-1))
-    difference = (np.abs(a.values - b.values) * matching).sum(axis=-1)
+    difference = (np.abs(a.values - b.values) * matching).sum(axis=-1) / settings.distance_unit
     structure = settings.excess_coefficient * excess + settings.disjoint_coefficient * disjoint
     weights = settings.weight_coefficient * difference / np.maximum(matching.sum(axis=-1), 1)
     return np.asarray(structure / np.where(longest < _SMALL_GENOME, 1, longest) + weights)
@@ -139,7 +139,8 @@ def offspring_quotas(
 ) -> NDArray[np.int64]:
     """Children for each species, in proportion to its shared fitness. They sum to the population.
 
-    The species `best` always gets one, so that the best network is not lost.
+    With no limit on species, the one numbered `best` always gets one, so that the best network
+    lives on. With a limit, one lucky network does not save its species.
     """
     standing = np.argsort(np.argsort(-species.score, kind="stable"))
     breeds = (standing < limit) & ((species.idle < settings.stagnation) | (standing < _PROTECTED))
