@@ -28,7 +28,7 @@ def learn_scaling(samples: NDArray[np.float64], categorical: NDArray[np.bool_]) 
 
 
 def _center_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
-    low, high = np.quantile(values, [0.01, 0.99])
+    low, lower_quartile, upper_quartile, high = np.quantile(values, [0.01, 0.25, 0.75, 0.99])
     if low == high or len(np.unique(values)) == 2:
         # A flag is scaled by its jump, however rare that is; a constant has no size to go by.
         usual = float(np.median(values))
@@ -36,7 +36,9 @@ def _center_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
     shares = (values.clip(low, high) - low) / (high - low)
     center, spread = low + shares.mean() * (high - low), shares.std() * (high - low)
     # Zero usually means something (upright, at rest), so it stays the centre where it is near.
-    return (0.0 if abs(center) < spread / 2 else center), spread
+    center = 0.0 if abs(center) < spread / 2 else center
+    # Where the tails are heavy, it is the middle that needs the resolution.
+    return center, float(np.clip((upper_quartile - lower_quartile) / 1.35, spread / 4, spread))
 
 
 def declared_scaling(rule: ScalingRule, bounds: NDArray[np.float64]) -> Scaling:
