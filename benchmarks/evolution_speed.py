@@ -8,7 +8,6 @@ import argparse
 import os
 import tempfile
 import time
-from functools import partial
 from statistics import NormalDist
 
 import gymnasium as gym
@@ -28,6 +27,16 @@ def starting_network(encoder: str) -> NDArray[np.float64]:
     weights = np.zeros((inputs + outputs, inputs + outputs))
     weights[:inputs, inputs:] = np.random.default_rng(0).uniform(-20, 80, (inputs, outputs))
     return weights
+
+
+def checked(simulate: peers.Simulator, weights: NDArray[np.float64]) -> peers.Simulator:
+    """Make sure that the peer does the same work as we do, twice running."""
+    currents = np.zeros(len(weights))
+    currents[[0, 3, 4, 7]] = 20, 9, 40, 3
+    ours = sw.Network.recurrent(weights).simulate([currents] * peers.WINDOW).sum(axis=0)
+    for _ in range(2):
+        np.testing.assert_allclose(simulate(currents), ours, atol=1)
+    return simulate
 
 
 def peer_rate(simulate: peers.Simulator, encoder: str, seconds: float) -> float:
@@ -68,12 +77,13 @@ def main() -> None:
     for encoder in options.encoders:
         with tempfile.TemporaryDirectory() as folder:
             weights = starting_network(encoder)
-            annarchy = partial(peers.annarchy, weights)
             simulators = {
-                "ANNarchy, spike monitor": annarchy(f"{folder}/monitor", monitor=True),
-                "ANNarchy, spike counters": annarchy(f"{folder}/counters", monitor=False),
-                "neat-python iznn": peers.neat_python(weights),
+                f"ANNarchy, {style}": checked(
+                    peers.annarchy(weights, f"{folder}/{style}", style), weights
+                )
+                for style in ("monitor", "counters", "internals")
             }
+            simulators["neat-python iznn"] = peers.neat_python(weights)
             rates = np.array(
                 [
                     [

@@ -13,8 +13,13 @@ Simulator = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 """Takes a current for every neuron, and returns every neuron's spike count."""
 
 
-def annarchy(weights: NDArray[np.float64], folder: str, monitor: bool) -> Simulator:
-    """With a spike `monitor` and `reset`, as the paper's authors drive it, or as fast as we can."""
+def annarchy(weights: NDArray[np.float64], folder: str, style: str) -> Simulator:
+    """Driven in one of three styles.
+
+    "monitor" uses a spike monitor and `reset`, as the paper's authors do. "counters" is the fastest
+    use of the public API that we found. "internals" also goes around `simulate`, which spends most
+    of so short a call on checking the free memory.
+    """
     with contextlib.redirect_stdout(sys.stderr):
         import ANNarchy as ann
 
@@ -33,8 +38,10 @@ def annarchy(weights: NDArray[np.float64], folder: str, monitor: bool) -> Simula
         cells = network.create(len(weights), neuron)
         synapses = network.connect(cells, cells, "exc")
         synapses.from_matrix(np.where(weights.T != 0, weights.T, None))
-        recorder = network.monitor(cells, "spike") if monitor else None
+        recorder = network.monitor(cells, "spike") if style == "monitor" else None
         network.compile(directory=folder, silent=True)
+
+    run = network.instance.run if style == "internals" else network.simulate
 
     def with_monitor(currents: NDArray[np.float64]) -> NDArray[np.float64]:
         network.reset()
@@ -45,10 +52,10 @@ def annarchy(weights: NDArray[np.float64], folder: str, monitor: bool) -> Simula
 
     def with_counters(currents: NDArray[np.float64]) -> NDArray[np.float64]:
         cells.v, cells.u, cells.g_exc, cells.spikes, cells.I = -65.0, -14.0, 0.0, 0.0, currents
-        network.simulate(WINDOW)
+        run(WINDOW)
         return cells.spikes
 
-    return with_monitor if monitor else with_counters
+    return with_monitor if style == "monitor" else with_counters
 
 
 def neat_python(weights: NDArray[np.float64]) -> Simulator:

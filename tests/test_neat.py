@@ -216,7 +216,8 @@ def test_networks_grow_loops_and_species(start):
     )
     trainer = start(settings)
     metrics = [trainer.advance().metrics for _generation in range(25)]
-    assert metrics[0]["neurons"] == 10 < metrics[-1]["neurons"]
+    assert metrics[0]["neurons"] == 10
+    assert trainer.genomes.present[:, trainer.genes.pre == NEURON].sum(axis=1).max() > 4
     assert max(record["species"] for record in metrics) > 1
     cohort = express(trainer.genomes, trainer.genes, trainer.design, settings, trainer.scaling)
     assert any(
