@@ -10,14 +10,19 @@ if TYPE_CHECKING:
     from spikewright.agent import Agent as Agent
     from spikewright.agent import load as load
     from spikewright.decoders import FirstSpike as FirstSpike
+    from spikewright.decoders import Greedy as Greedy
     from spikewright.decoders import Rate as Rate
     from spikewright.decoders import Voting as Voting
+    from spikewright.encoders import Bernoulli as Bernoulli
+    from spikewright.encoders import Direct as Direct
     from spikewright.encoders import Intervals as Intervals
+    from spikewright.encoders import Poisson as Poisson
     from spikewright.encoders import SignedPair as SignedPair
     from spikewright.errors import SpikewrightError as SpikewrightError
     from spikewright.evaluation import evaluate as evaluate
     from spikewright.evaluation import inspect as inspect
     from spikewright.experiment import Experiment as Experiment
+    from spikewright.methods import DQN as DQN
     from spikewright.methods import NEAT as NEAT
     from spikewright.network import Network as Network
     from spikewright.neurons import LIF as LIF
@@ -25,6 +30,7 @@ if TYPE_CHECKING:
     from spikewright.neurons import CubaLIF as CubaLIF
     from spikewright.neurons import Izhikevich as Izhikevich
     from spikewright.neurons import Neuron as Neuron
+    from spikewright.neurons import ReLU as ReLU
     from spikewright.neurons import Ternary as Ternary
     from spikewright.run import Run as Run
     from spikewright.training import resume as resume
@@ -34,14 +40,14 @@ __version__ = "0.1.0"
 
 _API = {
     "agent": ("Agent", "load"),
-    "decoders": ("FirstSpike", "Rate", "Voting"),
-    "encoders": ("Intervals", "SignedPair"),
+    "decoders": ("FirstSpike", "Greedy", "Rate", "Voting"),
+    "encoders": ("Bernoulli", "Direct", "Intervals", "Poisson", "SignedPair"),
     "errors": ("SpikewrightError",),
     "evaluation": ("evaluate", "inspect"),
     "experiment": ("Experiment",),
-    "methods": ("NEAT",),
+    "methods": ("DQN", "NEAT"),
     "network": ("Network",),
-    "neurons": ("LIF", "Asymmetric", "CubaLIF", "Izhikevich", "Neuron", "Ternary"),
+    "neurons": ("LIF", "Asymmetric", "CubaLIF", "Izhikevich", "Neuron", "ReLU", "Ternary"),
     "run": ("Run",),
     "training": ("resume", "train"),
 }

@@ -6,18 +6,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikewright import storage
 from spikewright.design import Design
 from spikewright.engine.cohort import Cohort, reaching_outputs
 from spikewright.errors import SpikewrightError
+from spikewright.layers import FeedForward, Layer, as_image, require_size
 from spikewright.network import Network
 from spikewright.scaling import Scaling
 from spikewright.settings import Settings
 from spikewright.tasks.source import Factory, Source
 
 if TYPE_CHECKING:
-    from spikewright.engine.controller import Controller
+    from spikewright.engine.controller import Players
 
 AGENT_FILE = "agent.safetensors"
 FORMAT_VERSION = 1
@@ -37,7 +39,7 @@ class Agent:
 
     design: Design
     scaling: Scaling
-    network: Network
+    network: Network | FeedForward
     source: Source
     """What it was trained on."""
     activity: Activity | None = None
@@ -45,22 +47,42 @@ class Agent:
     """The user's function that makes the environment. It is never saved."""
 
     def __post_init__(self) -> None:
-        if self.network.neuron != self.design.neuron:
+        design, network, features = self.design, self.network, self.design.observations.size
+        if isinstance(network, FeedForward) != design.is_deep:
+            raise SpikewrightError("the network is not of the kind that the design names")
+        if isinstance(network, FeedForward):
+            ends = as_image(design.input_shape), (design.outputs, 1, 1)
+            if (network.shapes[0], network.shapes[-1]) != ends:
+                raise SpikewrightError("the network does not fit the observations and actions")
+            require_size(network.neurons, design.window)
+            features *= design.observations.picture is None
+        elif network.neuron != design.neuron:
             raise SpikewrightError("the network's neuron is not the one that the design names")
-        if self.network.neurons < self.design.inputs + self.design.outputs:
+        elif network.neurons < design.inputs + design.outputs:
             raise SpikewrightError("the network has too few neurons for its inputs and outputs")
         for values in self.scaling:
-            fits = values.shape == (self.design.observations.size,) and values.dtype == np.float64
+            fits = values.shape == (features,) and values.dtype == np.float64
             if not fits or not np.isfinite(values).all():
                 raise SpikewrightError("the scaling needs one finite float64 for each feature")
 
     def reset(self, seed: int | None = None) -> None:
-        """Start an episode. The seed matters only to a decoder that draws ties by lot."""
+        """Start an episode. The seed matters only where spikes, ties or actions are drawn by lot."""
         self._controller.reset(seed or 0)
 
     def act(self, observation: Any) -> Any:
         """The action for `observation`, ready for `env.step`."""
         return self._controller.act(observation)
+
+    def q_values(self, observation: Any) -> NDArray[np.float32]:
+        """In place of `act`, what a deep agent expects from each action."""
+        if not self.design.is_deep:
+            raise SpikewrightError("only an agent from dqn has Q-values; use act")
+        return self._controller.values(observation)  # type: ignore[no-any-return]
+
+    def make_env(self, **arguments: Any) -> Any:
+        """The environment as it was in training, with `arguments` such as `render_mode` on top."""
+        source = self.source.model_copy(update={"env": self.source.env | arguments})
+        return source.maker(self.factory)()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_atomically(
@@ -68,10 +90,10 @@ class Agent:
         )
 
     @cached_property
-    def _controller(self) -> "Controller":
-        from spikewright.engine.controller import Controller
+    def _controller(self) -> Any:
+        from spikewright.engine.controller import controller_for
 
-        return Controller(self.cohort())
+        return controller_for(self.cohort())
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts at the beginning of an episode."""
@@ -81,9 +103,13 @@ class Agent:
         size = f"{self.network.neurons} {self.design.neuron.name} neurons"
         return f"<Agent for {self.source.task}: {size}, {self.network.synapses} synapses>"
 
-    def cohort(self) -> Cohort:
+    def cohort(self) -> "Players":
         """The agent as the engine takes it."""
+        from spikewright.engine.deep.controller import DeepCohort
+
         network, (center, gain) = self.network, self.scaling
+        if isinstance(network, FeedForward):
+            return DeepCohort(self.design, self.scaling, network)
         weights, bias, scaling = (
             network.weights[None],
             network.bias[None],
@@ -105,24 +131,33 @@ class Agent:
         return cls(design, Scaling(*(values[0] for values in cohort.scaling)), network, source)
 
     def state(self) -> tuple[dict[str, Any], storage.Arrays]:
+        layers = self.network.layers if isinstance(self.network, FeedForward) else (self.network,)
         header = {
             "design": self.design.describe(),
-            "layers": [{"kind": "recurrent"}],
+            "layers": [layer.describe() for layer in layers],
             "source": self.source.describe(),
             "activity": self.activity and self.activity.describe(),
         }
-        layer = {name: getattr(self.network, name) for name in ("pre", "post", "weights", "bias")}
-        return header, storage.flatten({"layers": {"0": layer}, "scaling": self.scaling})
+        arrays = {
+            number: {k: v for k, v in vars(layer).items() if isinstance(v, np.ndarray)}
+            for number, layer in enumerate(layers)
+        }
+        return header, storage.flatten({"layers": arrays, "scaling": self.scaling})
 
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: storage.Arrays) -> Self:
         design, saved = Design(**header["design"]), storage.unflatten(arrays)
-        if header["layers"] != [{"kind": "recurrent"}]:
-            raise SpikewrightError("it has layers that this release does not know; upgrade it")
+        network: Network | FeedForward
+        if header["layers"] == [{"kind": "recurrent"}]:
+            network = Network(design.neuron, **saved["layers"]["0"])
+        else:
+            described = enumerate(header["layers"])
+            layers = (Layer.restore(each, saved["layers"][str(n)]) for n, each in described)
+            network = FeedForward(as_image(design.input_shape), tuple(layers))
         return cls(
             design,
             Scaling(**saved["scaling"]),
-            Network(design.neuron, **saved["layers"]["0"]),
+            network,
             Source(**header["source"]),
             header["activity"] and Activity(**header["activity"]),
         )

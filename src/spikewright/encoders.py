@@ -1,11 +1,13 @@
 """Encoders: how scaled features drive the input neurons.
 
-Each feature owns a bank of neurons and drives exactly one of them at a time, so an encoder is
-data: a table of the range that each neuron answers to and the drive that it then gets.
+Under evolution, each feature owns a bank of neurons and drives exactly one of them at a time, so an
+encoder is data: a table of the range that each neuron answers to and the drive that it then gets.
+A deep network's first layer takes the features themselves, or spikes drawn from them.
 """
 
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,3 +94,37 @@ class Intervals(Encoder):
         if self.spikes == "single":
             return Receptors(floor, spike=1.0)
         return Receptors(floor, current=self.current or neuron.scale.current)
+
+
+class LayerInput(Encoder):
+    """An encoder for deep networks."""
+
+    @property
+    def bank(self) -> int:
+        return 1
+
+
+class Direct(LayerInput):
+    """The features themselves drive the first layer, in every step."""
+
+    name: ClassVar[str] = "direct"
+
+
+class Bernoulli(LayerInput):
+    """In each step, a feature from 0 to 1 spikes with that probability."""
+
+    name: ClassVar[str] = "bernoulli"
+
+    @staticmethod
+    def chance(level: Any, exp: Callable[[Any], Any]) -> Any:
+        return level
+
+
+class Poisson(Bernoulli):
+    """In each step, a Poisson count with the feature as its mean, clipped to one spike."""
+
+    name: ClassVar[str] = "poisson"
+
+    @staticmethod
+    def chance(level: Any, exp: Callable[[Any], Any]) -> Any:
+        return 1 - exp(-level)

@@ -1,7 +1,9 @@
 """The one error that a user's mistake raises."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class SpikewrightError(ValueError):
@@ -9,6 +11,10 @@ class SpikewrightError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split()))
+
+
+class MissingExtraError(SpikewrightError, ImportError):
+    """An optional package is not installed."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str], advice: str = "") -> SpikewrightError:
@@ -20,3 +26,14 @@ def unknown(kind: str, name: object, known: Iterable[str], advice: str = "") -> 
     else:
         cure = advice or f"choose from {', '.join(names.values())}"
     return SpikewrightError(f"unknown {kind} {name!r}; {cure}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a package that only one of our extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f'this needs the package {error.name}; `pip install ".[{extra}]"` in the Spikewright '
+            "folder adds it"
+        ) from None

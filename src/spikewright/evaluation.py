@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from spikewright.agent import Activity, Agent, load
-from spikewright.engine.controller import Controller
+from spikewright.engine.controller import controller_for
 from spikewright.seeds import Seed, episode_seeds
 from spikewright.settings import Settings
 from spikewright.tasks.episodes import play_episode
@@ -18,7 +18,7 @@ from spikewright.tasks.task import Task
 
 AgentLike = Agent | str | os.PathLike[str]
 
-_WATCHED_EPISODES = 5
+_WATCHED_EPISODES, _WATCHED_IMAGES = 5, 100
 
 
 class Trial(Settings):
@@ -118,25 +118,19 @@ def test(agent: Agent, task: Task, episodes: int, seed: int) -> Evaluation:
 
 
 def measure_activity(agent: Agent, task: Task) -> Activity:
-    design, network = agent.design, agent.network
-    controller = Controller(agent.cohort(), record=True)
-    fan_out = np.bincount(network.pre[network.weights != 0], minlength=network.neurons)
-    pulses = design.encoder.receptors(design.neuron, design.observations.size).spike
-    counts = []
+    controller, counts = controller_for(agent.cohort(), record=True), []
 
     def act(observation: Any) -> Any:
         action = controller.act(observation)
-        fired = controller.spikes() != 0
-        counts.append((fired[1:].sum(), fired[:-1].sum(axis=0) @ fan_out))
+        counts.append(controller.activity())
         return action
 
+    limit = min(task.limit, _WATCHED_IMAGES) if task.observations.picture else task.limit
     for seed in episode_seeds(0, "validation", _WATCHED_EPISODES).tolist():
         controller.reset(seed)
-        play_episode(task.env, act, seed, task.limit)
+        play_episode(task.env, act, seed, limit)
     spikes, operations = np.mean(counts, axis=0)
-    return Activity(
-        spikes=spikes + pulses * design.observations.size, synaptic_operations=operations
-    )
+    return Activity(spikes=spikes, synaptic_operations=operations)
 
 
 def _loaded(agent: AgentLike) -> Agent:

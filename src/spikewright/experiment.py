@@ -43,15 +43,10 @@ class Experiment(Source):
     method: Annotated[Method, BeforeValidator(Method.resolve)] = NEAT()
 
     def design(self, observations: Observations, actions: Actions) -> Design:
-        return Design(
-            observations=observations,
-            actions=actions,
-            neuron=self.neuron,
-            encoder=self.encoder,
-            decoder=self.decoder or default_names(actions)["decoder"],
-            window=self.method.window,
-            carry_state=self.method.carry_state,
+        decoder = self.decoder or Decoder.resolve(
+            self.method.defaults(observations, actions)["decoder"]
         )
+        return self.method.design(observations, actions, self.neuron, self.encoder, decoder)
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.describe())
@@ -87,7 +82,7 @@ def revise(draft: Draft, changes: Mapping[str, Any]) -> Draft:
     return revised
 
 
-def check_placement(draft: Draft) -> None:
+def check_placement(draft: Draft, method: type[Method]) -> None:
     """Point a setting that stands in the wrong table to the right one."""
     fields = {
         section: {key for kind in family.kinds().values() for key in kind.model_fields}
@@ -101,13 +96,13 @@ def check_placement(draft: Draft) -> None:
                 f"{key!r} is a setting of the {section}; "
                 f"use --set {section}.{key}=..., or put it under [{section}] in a file"
             )
-
-
-def default_names(actions: Actions) -> Draft:
-    names = {
-        key: Experiment.model_fields[key].default.name for key in ("neuron", "encoder", "method")
-    }
-    return revise({}, names | {"decoder": "voting" if actions.kind == "discrete" else "rate"})
+    for key in sorted(set(draft.get("method", ())) - set(method.model_fields)):
+        for name, other in Method.kinds().items():
+            if key in other.model_fields:
+                raise SpikewrightError(
+                    f"{key!r} is a setting of {name}, and the method is {method.name}; "
+                    f"add --method {name}, or leave it out"
+                )
 
 
 def _as_table(family: type[Named], choice: object) -> dict[str, Any]:

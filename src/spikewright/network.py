@@ -64,6 +64,9 @@ class Network:
     def synapses(self) -> int:
         return len(self.weights)
 
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "recurrent"}
+
     def simulate(self, currents: ArrayLike) -> NDArray[np.float32]:
         """The spikes[step, neuron] that `currents[step, neuron]` draw, starting from rest."""
         from spikewright.engine.open_loop import simulate

@@ -36,10 +36,18 @@ class Scale(NamedTuple):
     """The weight through which that rate delivers that current."""
 
 
+class Units(NamedTuple):
+    current: float
+    """The current that a weight of 1 delivers."""
+    potential: float
+    """The distance from the threshold that a surrogate gradient takes as 1."""
+
+
 class Neuron(Named):
     """Subclass this with a `name`, numeric fields, `rest` and `step` to add a model."""
 
     family: ClassVar[str] = "neuron"
+    spiking: ClassVar[bool] = True
 
     synaptic_decay: float = Field(0.0, ge=0, lt=1)
     """The share of the synaptic current that lasts into the next step."""
@@ -65,6 +73,10 @@ class Neuron(Named):
         """The numbers that `step` reads as attributes of `params`."""
         return {key: float(value) for key, value in self if isinstance(value, int | float)}
 
+    def learned(self) -> dict[str, tuple[str, ...]]:
+        """The positive fields that gradient descent adjusts, each with the parameters it sets."""
+        return {}
+
     def count_spikes(self, currents: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
         """How often the neuron fires, from rest, under each of these constant currents."""
         params = SimpleNamespace(**self.parameters())
@@ -88,6 +100,18 @@ class Neuron(Named):
         """Measured from `step`, so it follows the parameters."""
         return _measure_scale(self)
 
+    @property
+    def units(self) -> Units:
+        """What makes this model look like the default `lif` to a deep network's weights."""
+        gaps = []
+
+        def note(potential: float, threshold: float) -> float:
+            gaps.append(abs(threshold - potential))
+            return 0.0
+
+        self.step(self.rest(), 0.0, SimpleNamespace(**self.parameters()), note)
+        return Units(self.scale.weight / LIF().scale.weight, min(gaps, default=0.0) or 1.0)
+
 
 class _Leaky(Neuron):
     """The parameters that the Q-learning paper's three neurons share."""
@@ -97,9 +121,18 @@ class _Leaky(Neuron):
     threshold: float = Field(1.0, gt=0)
     v_reset: float = 0.0
     v_start: float = 0.0
+    learn_threshold: bool = False
+    """Whether Q-learning adjusts `threshold`, one for each layer."""
 
     def rest(self) -> tuple[float, ...]:
         return (self.v_start,)
+
+    def learned(self) -> dict[str, tuple[str, ...]]:
+        return {"threshold": ("threshold",)} if self.learn_threshold else {}
+
+    @property
+    def units(self) -> Units:
+        return Units(1.0, 1.0)
 
 
 class LIF(_Leaky):
@@ -125,14 +158,20 @@ class Ternary(_Leaky):
 
     name: ClassVar[str] = "ternary"
 
+    printed_reset: bool = False
+    """Reset with s in place of |s|, as the Q-learning paper's Algorithm 1 is printed."""
+
     def parameters(self) -> dict[str, float]:
         return {"negative_threshold": self.threshold, **super().parameters()}
+
+    def learned(self) -> dict[str, tuple[str, ...]]:
+        return {"threshold": ("threshold", "negative_threshold")} if self.learn_threshold else {}
 
     @staticmethod
     def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
         m = state[0] + current
         up, down = fire(m, params.threshold), fire(-m, params.negative_threshold)
-        fired = up + down
+        fired = up + down * (1 - 2 * params.printed_reset)
         return (params.beta * (m - m * fired) + params.v_reset * fired,), up - down
 
 
@@ -143,6 +182,15 @@ class Asymmetric(Ternary):
 
     negative_threshold: float = Field(2.0, gt=0)
     """A spike of -1 is sent at or below minus this."""
+    learn_negative_threshold: bool = True
+    """Whether Q-learning adjusts `negative_threshold`, one for each layer."""
+
+    def learned(self) -> dict[str, tuple[str, ...]]:
+        switches = {
+            "threshold": self.learn_threshold,
+            "negative_threshold": self.learn_negative_threshold,
+        }
+        return {name: (name,) for name, on in switches.items() if on}
 
 
 class CubaLIF(Neuron):
@@ -227,6 +275,24 @@ class Izhikevich(Neuron):
         v, u = (0.04 * v + 6) * v + (140 - u + current), u + params.a * (params.b * v - u)
         spike = fire(v, params.threshold)
         return (v - v * spike + params.c * spike, u + params.d * spike), spike
+
+
+class ReLU(Neuron):
+    """The non-spiking twin, for comparisons under Q-learning: max(x, 0), with no memory."""
+
+    name: ClassVar[str] = "relu"
+    spiking: ClassVar[bool] = False
+
+    def rest(self) -> tuple[float, ...]:
+        return (0.0,)
+
+    @property
+    def units(self) -> Units:
+        return Units(1.0, 1.0)
+
+    @staticmethod
+    def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
+        return state, current * (1 - fire(-current, 0.0))
 
 
 def unfit_step() -> SpikewrightError:

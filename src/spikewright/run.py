@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from typing import Any, Self
 import filelock
 from pydantic import NonNegativeInt
 
-from spikewright import storage
+from spikewright import journal, storage
 from spikewright.agent import AGENT_FILE, Agent, load
 from spikewright.design import Design
 from spikewright.errors import SpikewrightError
@@ -28,14 +29,15 @@ from spikewright.tasks.source import Factory
 
 FORMAT_VERSION = 1
 _EXPERIMENT, _VERSIONS, _METRICS = "experiment.toml", "versions.json", "metrics.jsonl"
-_CHECKPOINT, _LOCK = "checkpoint.safetensors", ".lock"
-_FILES = (_EXPERIMENT, _VERSIONS, _METRICS, _CHECKPOINT, AGENT_FILE)
+_CHECKPOINT, _JOURNAL, _LOCK = "checkpoint.safetensors", "replay", ".lock"
+_FILES = (_EXPERIMENT, _VERSIONS, _METRICS, _CHECKPOINT, _JOURNAL, AGENT_FILE)
 
 
 class Progress(Settings):
     """How far a run has come."""
 
-    generations: NonNegativeInt = 0
+    rounds: NonNegativeInt = 0
+    """Generations, or blocks of steps."""
     steps: NonNegativeInt = 0
     """Decisions made in training episodes."""
     episodes: NonNegativeInt = 0
@@ -57,6 +59,7 @@ class Checkpoint:
     trainer: storage.Arrays
     champion: Agent | None
     metrics_bytes: int = 0
+    spans: tuple[journal.Span, ...] = ()
 
 
 class Run:
@@ -102,7 +105,7 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """One record for each generation, up to the last checkpoint."""
+        """One record for each round, up to the last checkpoint."""
         checkpoint = self.checkpoint()
         if checkpoint is None:
             return []
@@ -140,6 +143,7 @@ class Run:
                 trainer,
                 agent,
                 int(header["metrics_bytes"]),
+                tuple((int(first), int(end)) for first, end in header["journal"]),
             )
 
 
@@ -157,6 +161,7 @@ class RunWriter:
         self._pending: list[str] = []
         self._saved_champion: Agent | None = None
         self._metrics_bytes = self.checkpoint.metrics_bytes if self.checkpoint else 0
+        self._spans = self.checkpoint.spans if self.checkpoint else ()
         storage.remove_drafts(run.path)
         if not (run.path / _VERSIONS).exists():
             storage.write_atomically(
@@ -174,8 +179,13 @@ class RunWriter:
     def log(self, record: dict[str, Any]) -> None:
         self._pending.append(json.dumps(record) + "\n")
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def restore_journal(self, entries: journal.Entries) -> None:
+        journal.replay(self.run.path / _JOURNAL, self._spans, entries)
+
+    def save(self, checkpoint: Checkpoint, entries: journal.Entries | None = None) -> None:
+        """Without `entries`, those that were stored are deleted."""
         folder, champion = self.run.path, checkpoint.champion
+        self._spans = journal.extend(folder / _JOURNAL, self._spans, entries) if entries else ()
         with (folder / _METRICS).open("ab") as file:
             self._metrics_bytes += file.write("".join(self._pending).encode())
             file.flush()
@@ -188,11 +198,13 @@ class RunWriter:
             "progress": checkpoint.progress.describe(),
             "champion": description,
             "metrics_bytes": self._metrics_bytes,
+            "journal": self._spans,
         }
         arrays = storage.flatten({"trainer": checkpoint.trainer, "champion": arrays})
         storage.write_atomically(
             folder / _CHECKPOINT, storage.pack("checkpoint", FORMAT_VERSION, header, arrays)
         )
+        journal.prune(folder / _JOURNAL, self._spans)
         if champion is not None and champion is not self._saved_champion:
             champion.save(folder / AGENT_FILE)
             self._saved_champion = champion
@@ -253,7 +265,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _versions() -> dict[str, Any]:
-    packages = ("spikewright", "numpy", "numba", "gymnasium")
+    extras = [name for name in ("torch", "ale_py", "minatar") if name in sys.modules]
+    packages = ("spikewright", "numpy", "numba", "gymnasium", *extras)
     return {
         "format": FORMAT_VERSION,
         "python": platform.python_version(),

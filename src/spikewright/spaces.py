@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
 from spikewright.errors import SpikewrightError
+from spikewright.pictures import Picture
 from spikewright.settings import Settings
 
 if TYPE_CHECKING:
     import gymnasium
 
-MAX_FEATURES = 2048
+MAX_FEATURES = 100_000
 MAX_CHOICES = 1024
 _LOOSEST_BOUND = 1e30  # The largest float is often written for infinity.
 
@@ -68,19 +69,26 @@ class Observations(Settings):
     """How an observation is laid out as a flat row of features."""
 
     parts: tuple[Part, ...]
+    picture: Picture | None = None
+    """If the whole observation is an image."""
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        if not 0 < self.size <= MAX_FEATURES:
+        if self.picture is None and not 0 < self.size <= MAX_FEATURES:
             raise SpikewrightError(
-                f"unsupported observation space: it has {self.size:,} features and evolution takes "
-                f"1 to {MAX_FEATURES:,}; wrap the environment so that it observes fewer"
+                f"unsupported observation space: it has {self.size:,} features and the limit is "
+                f"1 to {MAX_FEATURES:,}; wrap the environment so that it observes fewer, or an image alone"
             )
         return self
 
     @classmethod
     def of(cls, space: "gymnasium.Space[Any]") -> Self:
-        return cls(parts=tuple(Part(path=path, **_layout(leaf)) for path, leaf in _leaves(space)))
+        parts = tuple(Part(path=path, **_layout(leaf)) for path, leaf in _leaves(space))
+        return cls(parts=parts, picture=Picture.of(space))
+
+    @property
+    def kind(self) -> Literal["vector", "grid", "screen"]:
+        return self.picture.kind if self.picture else "vector"
 
     @cached_property
     def size(self) -> int:
@@ -168,6 +176,18 @@ class Actions(Settings):
     def choices(self) -> tuple[int, ...]:
         """How many outputs compete for each entry. A number has two: down and up."""
         return self.counts or (2,) * self.size
+
+    @property
+    def joint(self) -> int:
+        """How many discrete actions there are in all."""
+        return math.prod(self.counts)
+
+    def listed(self) -> Callable[[int], Any]:
+        """A function from a number below `joint` to that action for `env.step`."""
+        table = np.indices(self.counts).reshape(self.size, -1).T + self.starts
+        if not self.shape:
+            return table.ravel().tolist().__getitem__  # type: ignore[no-any-return]
+        return lambda number: table[number].reshape(self.shape).astype(self.dtype)
 
     def reader(self, decision: NDArray[np.float64]) -> Callable[[], Any]:
         """A function that turns what `decision` then holds into a new action for `env.step`."""

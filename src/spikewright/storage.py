@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -83,6 +84,7 @@ def unpack(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any]
         RecursionError,
         TypeError,
         ValueError,
+        zlib.error,
     ) as error:
         raise SpikewrightError(
             f"{path} is damaged or is not a Spikewright {kind} file ({error}); use another copy"

@@ -49,14 +49,23 @@ def train(
         str,
         Argument(metavar="TASK", help="A Gymnasium id, module:Id, or an experiment's TOML file."),
     ],
-    method: Annotated[str | None, Option(help="neat.")] = None,
-    preset: Annotated[str | None, Option(help="A paper's settings: neuron-coding.")] = None,
-    neuron: Annotated[
-        str | None, Option(help="izhikevich (the default), cuba-lif, lif, ternary or asymmetric.")
+    method: Annotated[str | None, Option(help="neat, or dqn (the default for images).")] = None,
+    preset: Annotated[
+        str | None, Option(help="A paper's settings: neuron-coding or ternary-dqn.")
     ] = None,
-    encoder: Annotated[str | None, Option(help="signed-pair (the default) or intervals.")] = None,
+    neuron: Annotated[
+        str | None,
+        Option(
+            help="izhikevich (neat's default), asymmetric (dqn's), cuba-lif, lif, ternary or relu."
+        ),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(help="neat: signed-pair or intervals. dqn: direct, bernoulli or poisson."),
+    ] = None,
     decoder: Annotated[
-        str | None, Option(help="voting (the default) or first-spike; rate for continuous actions.")
+        str | None,
+        Option(help="neat: voting, first-spike, or rate for continuous actions. dqn: greedy."),
     ] = None,
     settings: Annotated[
         list[str] | None,

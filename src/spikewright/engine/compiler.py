@@ -4,8 +4,7 @@ import hashlib
 import inspect
 import marshal
 from collections import namedtuple
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -36,30 +35,30 @@ class Kernel:
         digest = hashlib.sha256(b"".join([_engine_digest(), *map(_admit, callees)]))
         function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
         self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        self._compiled: dict[Hashable, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        with _blaming_the_step():
+        try:
             return self._dispatcher(*arguments)
+        except numba.core.errors.NumbaError as error:
+            raise unfit_step() from error
 
-    def bind(self, *arguments: Any) -> Callable[[], Any]:
-        """The call with these arguments, spared the typing of them that is most of its cost."""
-        with _blaming_the_step():
-            return partial(
-                self._dispatcher.compile(tuple(map(numba.typeof, arguments))), *arguments
-            )
+    def bind(self, kind: Hashable, *arguments: Any) -> Callable[[], Any]:
+        """The call with these arguments, spared the typing of them that is most of its cost.
 
-
-@contextmanager
-def _blaming_the_step() -> Iterator[None]:
-    try:
-        yield
-    except numba.core.errors.NumbaError as error:
-        raise unfit_step() from error
+        Arguments of one `kind` must have the same types.
+        """
+        if kind not in self._compiled:
+            try:
+                self._compiled[kind] = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            except numba.core.errors.NumbaError as error:
+                raise unfit_step() from error
+        return partial(self._compiled[kind], *arguments)
 
 
 @cache
 def _engine_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 

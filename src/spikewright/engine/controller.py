@@ -8,10 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.circuit import OBSERVATION, wire
+from spikewright.engine import solo
+from spikewright.engine.circuit import OBSERVATION, PULSE, wire
 from spikewright.engine.cohort import Cohort
 from spikewright.engine.compiler import Kernel
-from spikewright.engine.decision import action_row, begin_episode, decide, seat
+from spikewright.engine.decision import (
+    action_row,
+    begin_episode,
+    decode,
+    open_window,
+    run_window,
+    seat,
+)
+from spikewright.engine.deep.controller import DeepCohort, DeepController
 from spikewright.spaces import not_a_number
 
 
@@ -19,14 +28,15 @@ class Controller:
     """Acts with one network of a cohort, on the engine's first lane."""
 
     def __init__(self, cohort: Cohort, record: bool = False) -> None:
-        design = cohort.design
+        design, self._cohort = cohort.design, cohort
         self._circuit, self._networks = wire(cohort, record), range(len(cohort))
         self._features = np.zeros(design.observations.size)
         self._decision = np.zeros(design.actions.size)
         self._write = design.observations.writer(self._features)
         self._read = design.actions.reader(self._decision)
-        kernel = _decide_kernel(design.neuron.step)
-        self._decide = kernel.bind(self._circuit, self._features, self._decision)
+        kind = self._circuit.tissue.params.dtype, len(self._circuit.tissue.rest)
+        arguments = self._circuit, solo.sheet_for(self._circuit), self._features, self._decision
+        self._decide = _decide_kernel(design.neuron.step).bind(kind, *arguments)
         self._seated = -1
         self.reset()
 
@@ -48,15 +58,36 @@ class Controller:
         """If recording, the last decision's [1 + step, neuron]. Row 0 was already in flight."""
         return self._circuit.raster[:, self._circuit.neuron_cells]
 
+    def activity(self) -> tuple[float, float]:
+        """If recording, the last decision's spikes and its synaptic operations."""
+        cohort, coding, fired = self._cohort, self._circuit.coding, self.spikes() != 0
+        fan_out = np.bincount(
+            cohort.pre[cohort.weights[self._seated] != 0], minlength=fired.shape[1]
+        )
+        pulses = coding.receptors[:: coding.bank, PULSE].sum()
+        return fired[1:].sum() + pulses, fired[:-1].sum(axis=0) @ fan_out
+
+
+Players = Cohort | DeepCohort
+
+
+def controller_for(players: Players, record: bool = False) -> Controller | DeepController:
+    return Controller(players, record) if isinstance(players, Cohort) else DeepController(players)
+
 
 @cache
 def _decide_kernel(step: Callable[..., Any]) -> Kernel:
-    def decide_once(circuit: Any, features: Any, decision: Any) -> int:
+    def decide_once(circuit: Any, sheet: Any, features: Any, decision: Any) -> int:
         for feature in range(len(features)):
             if math.isnan(features[feature]):
                 return feature
             circuit.ports[OBSERVATION + feature, 0] = features[feature]
-        decide(circuit, step)
+        open_window(circuit)
+        if sheet.size:
+            solo.run_window(circuit, sheet, step)
+        else:
+            run_window(circuit, step)
+        decode(circuit)
         for head in range(len(decision)):
             decision[head] = circuit.ports[action_row(circuit) + head, 0]
         return -1

@@ -15,9 +15,19 @@ from spikewright.engine.circuit import (
     PULSE,
     SLOPE,
     Circuit,
+    Coding,
 )
 from spikewright.engine.compiler import hold, inline
-from spikewright.engine.dynamics import CURRENT, SPIKE, STATE, TALLY, advance, first_row, settle
+from spikewright.engine.dynamics import (
+    CURRENT,
+    SPIKE,
+    STATE,
+    TALLY,
+    Tissue,
+    advance,
+    first_row,
+    settle,
+)
 from spikewright.engine.lanes import double, floor, load, single, store, where
 
 FEATURE_LIMIT = 1e4  # On scaled features: past any real signal, and far short of an overflow.
@@ -47,22 +57,37 @@ def action_row(circuit: Circuit) -> int:
 @inline
 def decide(circuit: Circuit, step: Any) -> None:
     """Read the observation from the ports and leave the action there."""
-    tissue, coding = circuit.tissue, circuit.coding
+    open_window(circuit)
+    run_window(circuit, step)
+    decode(circuit)
+
+
+@inline
+def open_window(circuit: Circuit) -> None:
     decisions = load(circuit.ports, DECISIONS)
-    settle(tissue, decisions * (1 if coding.carry_state else 0) == 0)
+    settle(circuit.tissue, decisions * (1 if circuit.coding.carry_state else 0) == 0)
     store(circuit.ports, DECISIONS, decisions + 1)
     _encode(circuit)
+
+
+@inline
+def run_window(circuit: Circuit, step: Any) -> None:
+    tissue, coding = circuit.tissue, circuit.coding
     params = hold(tissue.params)
     for remaining in range(coding.window, 0, -1):
         _record(circuit, coding.window - remaining)
         advance(tissue, params, step)
-        for cell in range(tissue.size - coding.outputs, tissue.size):
-            row = first_row(tissue, cell)
-            tally, spike = load(tissue.cells, row + TALLY), load(tissue.cells, row + SPIKE)
-            tally = max(tally, spike * remaining) if coding.first_spike else tally + spike
-            store(tissue.cells, row + TALLY, tally)
+        count_spikes(tissue, tissue.size - coding.outputs, coding, remaining)
     _record(circuit, coding.window)
-    _decode(circuit)
+
+
+@inline
+def count_spikes(tissue: Tissue, first_cell: int, coding: Coding, remaining: int) -> None:
+    for cell in range(first_cell, tissue.size):
+        row = first_row(tissue, cell)
+        tally, spike = load(tissue.cells, row + TALLY), load(tissue.cells, row + SPIKE)
+        tally = max(tally, spike * remaining) if coding.first_spike else tally + spike
+        store(tissue.cells, row + TALLY, tally)
 
 
 @inline
@@ -106,7 +131,7 @@ def _encode(circuit: Circuit) -> None:
 
 
 @inline
-def _decode(circuit: Circuit) -> None:
+def decode(circuit: Circuit) -> None:
     coding = circuit.coding
     cell = circuit.tissue.size - coding.outputs
     for head in range(len(coding.heads)):

@@ -76,6 +76,12 @@ def advance(tissue: Tissue, params: Any, step: Any) -> None:
             synaptic += load(tissue.weights, synapse) * load(cells, tissue.origins[synapse])
             synapse = np.uint32(synapse + 1)
         store(cells, row, synaptic)
+    step_cells(tissue, params, step)
+
+
+@inline
+def step_cells(tissue: Tissue, params: Any, step: Any) -> None:
+    cells = tissue.cells
     for cell in range(tissue.size):
         row = first_row(tissue, cell)
         current = load(cells, row + CURRENT) + load(cells, row + SYNAPTIC)

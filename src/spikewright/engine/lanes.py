@@ -2,11 +2,12 @@
 
 Code over `Lanes` reads like scalar arithmetic. Unlike a loop, it cannot fail to vectorise, and a
 Python literal takes the lanes' precision instead of promoting float32 to float64. Nothing is
-reordered or fused, so results equal NumPy's on every processor.
+reordered, or fused outside `multiply_add`, so results equal NumPy's on every processor.
 
 Arrays hold lanes as rows of `WIDTH` numbers. Row numbers are not checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,12 +25,16 @@ _CACHE_LINE = 64
 _FLAGS = ("nnan", "nsz")
 
 
-def rows(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Zeroed rows of lanes, aligned so that no vector straddles two cache lines."""
-    size = count * WIDTH * np.dtype(dtype).itemsize
+def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Aligned, so that no vector straddles two cache lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(count, WIDTH)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def rows(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    return zeros((count, WIDTH), dtype)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -45,7 +50,7 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
 
 
-_MASK = Lanes(types.boolean)
+MASK = Lanes(types.boolean)
 
 
 def _common(*operands: Any) -> Lanes | None:
@@ -95,11 +100,12 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 
 
 def _llvm_function(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, vector: Any) -> Any:
-        symbol = f"llvm.{name}.v{WIDTH}{vector.type.element.intrinsic_name}"
-        signature = ir.FunctionType(vector.type, [vector.type])
+    def emit(builder: Any, *vectors: Any) -> Any:
+        kind = vectors[0].type
+        symbol = f"llvm.{name}.v{WIDTH}{kind.element.intrinsic_name}"
+        signature = ir.FunctionType(kind, [kind] * len(vectors))
         function = cgutils.get_or_insert_function(builder.module, signature, symbol)
-        return builder.call(function, [vector])
+        return builder.call(function, vectors)
 
     return emit
 
@@ -112,7 +118,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define(getattr(operator, _name), 2, _arithmetic(_instruction))
     _define(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))
 for _name, _symbol in {"lt": "<", "le": "<=", "eq": "==", "ge": ">=", "gt": ">"}.items():
-    _define(getattr(operator, _name), 2, _comparison(_symbol), _MASK)
+    _define(getattr(operator, _name), 2, _comparison(_symbol), MASK)
 _define(operator.and_, 2, lambda builder, a, b: builder.and_(a, b))
 _define(operator.or_, 2, lambda builder, a, b: builder.or_(a, b))
 _define(operator.neg, 1, _arithmetic("fneg"))
@@ -140,7 +146,7 @@ def _conversion(dtype: Any, instruction: str) -> Any:
     def convert(_: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             result = signature.return_type
-            if value == _MASK:
+            if value == MASK:
                 return builder.uitofp(values[0], context.get_value_type(result))
             if isinstance(value, Lanes) and value != result:
                 return getattr(builder, instruction)(values[0], context.get_value_type(result))
@@ -154,6 +160,27 @@ def _conversion(dtype: Any, instruction: str) -> Any:
 # To float32 and to float64, from lanes, from a number, or from a mask as ones and zeros.
 single = _conversion(types.float32, "fptrunc")
 double = _conversion(types.float64, "fpext")
+
+
+@intrinsic
+def multiply_add(_: Any, factors: Any, others: Any, sums: Any) -> Any:
+    """sums[i] + factors[i] × others[i], in one instruction where the processor has one.
+
+    `sums` is a tuple of lanes. A factor that is not a tuple serves every entry.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def entries(value: Any, kind: Any) -> list[Any]:
+            if not isinstance(kind, types.BaseTuple):
+                return [_spread(context, builder, value, kind, sums.dtype)] * len(sums)
+            items = cgutils.unpack_tuple(builder, value)
+            return [_spread(context, builder, item, kind.dtype, sums.dtype) for item in items]
+
+        operands = zip(*map(entries, values, signature.args), strict=True)
+        results = [_llvm_function("fmuladd")(builder, *three) for three in operands]
+        return context.make_tuple(builder, sums, results)
+
+    return sums(factors, others, sums), emit
 
 
 def _row(context: Any, builder: Any, signature: Any, values: Any, offset: int = 0) -> Any:
@@ -182,6 +209,13 @@ def load_like(_: Any, array: Any, row: Any, pattern: Any) -> Any:
         return context.make_tuple(builder, result, [builder.load(p, align=4) for p in pointers])
 
     return result(array, row, pattern), emit
+
+
+@intrinsic
+def zeros_like(_: Any, pattern: Any) -> Any:
+    """A tuple of as many float32 lanes of zeros as the tuple `pattern` has entries."""
+    result = types.UniTuple(Lanes(types.float32), len(pattern))
+    return result(pattern), lambda context, *_: context.get_constant_null(result)
 
 
 @intrinsic

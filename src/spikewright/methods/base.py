@@ -4,8 +4,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from pydantic import Field
 
+from spikewright.decoders import Decoder, Greedy
 from spikewright.design import MAX_WINDOW, Design
+from spikewright.encoders import Encoder, LayerInput
+from spikewright.errors import SpikewrightError
+from spikewright.journal import Entries
+from spikewright.neurons import Neuron
 from spikewright.settings import Named
+from spikewright.spaces import Actions, Observations
 
 if TYPE_CHECKING:
     from spikewright.agent import Agent
@@ -18,12 +24,18 @@ class Round(NamedTuple):
 
     steps: int
     episodes: int
-    fitness: float
-    """The best score on training episodes."""
+    fitness: float | None
+    """The score on training episodes, if any ended."""
     metrics: dict[str, Any]
+    untrained: bool = False
+    """Whether learning has yet to begin, so that there is no candidate for champion."""
 
 
 class Trainer(Protocol):
+    @property
+    def journal(self) -> Entries | None:
+        """State that only grows. It is saved bit by bit, and restored before the rest."""
+
     def advance(self) -> Round:
         """Train for one round."""
 
@@ -31,13 +43,19 @@ class Trainer(Protocol):
         """The last round's best guess."""
 
     def state(self) -> "Arrays":
-        """Everything that the next round depends on."""
+        """Everything else that the next round depends on."""
 
     def restore(self, state: "Arrays") -> None: ...
 
 
 class Method(Named):
     family: ClassVar[str] = "method"
+    unit: ClassVar[str]
+    """What the metrics call a round."""
+    measure: ClassVar[str]
+    """What they call its score on training episodes."""
+    screens_candidates: ClassVar[bool] = False
+    """Whether a validation ends as soon as its candidate looks unable to beat the champion."""
 
     window: int = Field(30, ge=1, le=MAX_WINDOW)
     """Simulation steps per decision."""
@@ -48,11 +66,26 @@ class Method(Named):
     validation_episodes: int = Field(256, ge=1, le=1_000_000)
     """The same episodes serve at every validation."""
     validate_every: int = Field(10, ge=1)
-    """Generations between validations. The last generation is always validated."""
+    """Rounds between validations. The last round is always validated."""
     test_episodes: int = Field(100, ge=1, le=1_000_000)
     """Episodes behind the reported score."""
     target_score: float | None = None
     """Stop once the champion's score reaches this."""
+
+    @classmethod
+    def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
+        """The neuron, encoder, decoder and method that suit these spaces."""
+        raise NotImplementedError
+
+    def design(
+        self,
+        observations: Observations,
+        actions: Actions,
+        neuron: Neuron,
+        encoder: Encoder,
+        decoder: Decoder,
+    ) -> Design:
+        raise NotImplementedError
 
     @property
     def rounds(self) -> int:
@@ -60,3 +93,13 @@ class Method(Named):
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
         raise NotImplementedError
+
+    def _require_coding(self, encoder: Encoder, decoder: Decoder, deep: bool) -> None:
+        for part, family, for_deep in ((encoder, Encoder, LayerInput), (decoder, Decoder, Greedy)):
+            if isinstance(part, for_deep) != deep:
+                fitting = [
+                    n for n, kind in family.kinds().items() if issubclass(kind, for_deep) == deep
+                ]
+                raise SpikewrightError(
+                    f"{self.name} cannot use the {part.family} {part.name!r}; use {' or '.join(fitting)}"
+                )

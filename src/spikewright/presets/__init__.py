@@ -9,28 +9,37 @@ from importlib import resources
 from typing import Any
 
 from spikewright.errors import SpikewrightError, unknown
-from spikewright.experiment import Draft, Experiment, check_placement, default_names, revise
-from spikewright.spaces import Actions
+from spikewright.experiment import Draft, Experiment, check_placement, revise
+from spikewright.methods import DQN, NEAT, Method
+from spikewright.tasks.task import Task
 
 
-def resolve(draft: Draft, actions: Actions, task_id: str) -> Experiment:
+def resolve(draft: Draft, task: Task) -> Experiment:
     """Fill in what `draft` leaves open, from its preset and then from the defaults."""
-    check_placement(draft)
-    chosen = revise(default_names(actions), draft)
-    plain = Experiment(**chosen)
-    if plain.preset is None:
-        return plain
-    preset = _read(plain.preset)
-    supplied = {key: {"name": chosen[key]["name"]} for key in default_names(actions)}
-    if task_id not in preset["tasks"]:
-        raise SpikewrightError(
-            f"the preset {plain.preset!r} covers only {', '.join(preset['tasks'])}; "
-            "leave it out to use the defaults"
+    preset = _read(draft["preset"]) if "preset" in draft else {}
+    usual = DQN.name if task.observations.picture else NEAT.name
+    method = Method.kind(draft.get("method", {}).get("name") or preset.get("method", usual))
+    check_placement(draft, method)
+    supplied = revise(
+        {"env": task.implied_arguments}, method.defaults(task.observations, task.actions)
+    )
+    if preset:
+        if preset["method"] != method.name:
+            raise SpikewrightError(
+                f"the preset {draft['preset']!r} is for the method {preset['method']}; leave one of them out"
+            )
+        if task.id not in preset.get("tasks", [task.id]):
+            raise SpikewrightError(
+                f"the preset {draft['preset']!r} covers only {', '.join(preset['tasks'])}; "
+                "leave it out to use the defaults"
+            )
+        facts = {**Experiment(**revise(supplied, draft)).describe(), "task": task.id}
+        supplied = revise(
+            supplied, {key: facts[key]["name"] for key in ("neuron", "encoder", "decoder")}
         )
-    facts = {**plain.describe(), "task": task_id}
-    for rule in preset["rule"]:
-        if _matches(rule.pop("when", {}), facts):
-            supplied = revise(supplied, rule)
+        for rule in preset["rule"]:
+            if _matches(rule.pop("when", {}), facts):
+                supplied = revise(supplied, rule)
     return Experiment(**revise(supplied, draft))
 
 

@@ -9,9 +9,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.cohort import Cohort
-from spikewright.engine.controller import Controller
-from spikewright.errors import SpikewrightError
+from spikewright.engine.controller import Players, controller_for
+from spikewright.errors import MissingExtraError, SpikewrightError
 from spikewright.tasks.source import Factory
 
 Env = gymnasium.Env[Any, Any]
@@ -30,6 +29,8 @@ class Episodes(NamedTuple):
 def make(maker: Factory) -> Env:
     try:
         env = maker()
+    except MissingExtraError:
+        raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         hint = '; `pip install ".[box2d]"` in the Spikewright folder adds it'
         is_box2d = "box2d" in str(error).lower()
@@ -68,21 +69,29 @@ def play_episode(env: Env, act: Callable[[Any], Any], seed: int, limit: int) -> 
     except SpikewrightError:
         raise
     except Exception as error:
-        raise SpikewrightError(
-            f"the environment failed after {length} steps from seed {seed} "
-            f"({type(error).__name__}: {error}); mend it and try again"
-        ) from error
+        raise failure(error, length, seed) from error
     if not math.isfinite(total):
-        raise SpikewrightError(
-            f"the environment gave a reward that is NaN or infinite, from seed {seed}; "
-            "make it return finite numbers"
-        )
+        raise unfit_reward(seed)
     return total, length
 
 
-def play_cohort(env: Env, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+def failure(error: Exception, length: int, seed: int) -> SpikewrightError:
+    return SpikewrightError(
+        f"the environment failed after {length} steps from seed {seed} "
+        f"({type(error).__name__}: {error}); mend it and try again"
+    )
+
+
+def unfit_reward(seed: int) -> SpikewrightError:
+    return SpikewrightError(
+        f"the environment gave a reward that is NaN or infinite, from seed {seed}; "
+        "make it return finite numbers"
+    )
+
+
+def play_cohort(env: Env, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
     """Play each network on its row of `seeds`."""
-    controller, limit = Controller(cohort), time_limit(env) or UNLIMITED_EPISODE
+    controller, limit = controller_for(cohort), time_limit(env) or UNLIMITED_EPISODE
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
     for index, seed in np.ndenumerate(seeds):
         controller.reset(int(seed), network=index[0])

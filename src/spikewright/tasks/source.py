@@ -38,7 +38,7 @@ class Source(Settings):
 
     def maker(self, factory: Factory | None = None) -> Factory:
         """A function of no arguments that makes the environment, in this process or another."""
-        import gymnasium
+        from spikewright.tasks.arcade import maker_for
 
         if factory is not None:
             return partial(factory, **self.env) if self.from_factory else factory
@@ -48,9 +48,8 @@ class Source(Settings):
                 "again (`env=` to resume or evaluate), or name a registered id with --task"
             )
         # The checker only prints warnings, and what matters among them is an error here.
-        return partial(
-            gymnasium.make, _registered(self.task), **{"disable_env_checker": True, **self.env}
-        )
+        spec = _registered(self.task)
+        return partial(maker_for(spec), spec, **{"disable_env_checker": True, **self.env})
 
 
 def is_storable(arguments: dict[str, Any]) -> bool:
@@ -88,7 +87,11 @@ def import_module(name: str) -> None:
 def _registered(task: str) -> "gymnasium.envs.registration.EnvSpec":
     from gymnasium.envs import registration
 
+    from spikewright.tasks.arcade import register_games
+
     module, _, name = task.rpartition(":")
+    if name not in registration.registry:
+        register_games(name)
     versions = [s for s in registration.registry.values() if s.id in (name, f"{name}-v{s.version}")]
     if module and module not in sys.modules and not versions:
         raise SpikewrightError(

@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 from spikewright.design import Design
 from spikewright.engine import closed_loop
 from spikewright.engine.cohort import Cohort
-from spikewright.engine.controller import Controller
+from spikewright.engine.controller import Controller, Players
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.physics import Physics
 from spikewright.errors import SpikewrightError
 from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
 from spikewright.spaces import Actions, Observations, bounds
+from spikewright.tasks.arcade import recorded_arguments
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
+    Env,
     Episodes,
     make,
     time_limit,
@@ -34,7 +36,7 @@ from spikewright.tasks.workers import Job, Workers
 MAX_THREADS = 1024
 _EXPLORED_STEPS, _EXPLORED_EPISODES = 2000, 4
 # How many jobs to aim for. It never depends on the threads, so neither does any result.
-_COMPILED_JOBS, _REAL_JOBS = 16, 64
+_COMPILED_JOBS, _REAL_JOBS, _TAPER = 16, 32, 10
 
 
 class Task:
@@ -44,8 +46,9 @@ class Task:
         threads = loky.cpu_count() if threads is None else threads
         if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
             raise SpikewrightError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
-        maker = source.maker(factory)
-        self.source, self.env = source, make(maker)
+        self._maker = maker = source.maker(factory)
+        self.source, self.env, self.threads = source, make(maker), int(threads)
+        self._copies: list[Env] = []
         self.observations = Observations.of(self.env.observation_space)
         self.actions = Actions.of(self.env.action_space)
         self.limit = time_limit(self.env) or UNLIMITED_EPISODE
@@ -59,29 +62,46 @@ class Task:
         if self._threads:
             self._threads.shutdown(cancel_futures=True)
         self._workers.close()
-        self.env.close()
+        for env in (self.env, *self._copies):
+            env.close()
+
+    def copies(self, count: int) -> list[Env]:
+        """More environments like `env`, which are closed with it."""
+        for _ in range(count):
+            self._copies.append(make(self._maker))
+            if self._copies[-1].unwrapped is self.env.unwrapped:
+                raise SpikewrightError(
+                    "the factory returns the same environment every time; make a new one in it"
+                )
+        return self._copies[-count:]
+
+    @property
+    def implied_arguments(self) -> dict[str, Any]:
+        return {} if self.source.from_factory else recorded_arguments(self.env.unwrapped.spec)
 
     @cached_property
     def physics(self) -> Physics | None:
         """The compiled twin of the environment, if it has one."""
         return stand_in(self.env)
 
-    def play(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+    def play(self, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
         """Play each network on its row of `seeds`, by the fastest means."""
-        physics = self.physics
+        physics = self.physics if isinstance(cohort, Cohort) else None
         if physics is None:
             return self.play_real(cohort, seeds)
 
-        def play_job(job: Job) -> Episodes:
+        def play_job(job: Any) -> Episodes:
             return Episodes(*closed_loop.play(job[0], physics, job[1], self.limit))
 
-        jobs = _split(cohort, seeds, max(4 * WIDTH, seeds.size // _COMPILED_JOBS))
+        jobs = _split(cohort, seeds, lambda _: max(4 * WIDTH, seeds.size // _COMPILED_JOBS))
         each: Callable[..., Any] = self._threads.map if self._threads and len(jobs) > 1 else map
         return _join(list(each(play_job, jobs)), seeds.shape)
 
-    def play_real(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+    def play_real(self, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
         """The same in the environment itself."""
-        jobs = _split(cohort, seeds, max(2, min(16, seeds.size // _REAL_JOBS)))
+        # Jobs shrink towards the end, so that no process is left waiting for another.
+        largest = min(16, seeds.size // _REAL_JOBS)
+        jobs = _split(cohort, seeds, lambda left: max(1, min(largest, left // _TAPER)))
         episodes = _join(self._workers.play(jobs), seeds.shape)
         warn_if_cut(self.env, episodes)
         return episodes
@@ -113,7 +133,7 @@ class Task:
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         if rule == "learned":
-            samples, _ = explore(self.env, seed, _EXPLORED_STEPS, _EXPLORED_EPISODES)
+            samples = explore(self.env, seed, _EXPLORED_STEPS, _EXPLORED_EPISODES)
             return learn_scaling(samples, self.observations.categorical)
         return declared_scaling(rule, bounds(self.env.observation_space))
 
@@ -127,18 +147,16 @@ class Task:
             )
 
 
-def _split(cohort: Cohort, seeds: NDArray[np.int64], size: int) -> list[Job]:
-    """Jobs of about `size` episodes, in the order of `seeds.ravel()`."""
-    networks, episodes = seeds.shape
-    if episodes >= 2 * size:
-        parts = episodes // size
-        return [
-            (cohort[network : network + 1], part[None])
-            for network in range(networks)
-            for part in np.array_split(seeds[network], parts)
-        ]
-    step = max(1, size // episodes)
-    return [(cohort[n : n + step], seeds[n : n + step]) for n in range(0, networks, step)]
+def _split(cohort: Players, seeds: NDArray[np.int64], size: Callable[[int], int]) -> list[Job]:
+    """Jobs in the order of `seeds.ravel()`, each of about `size(episodes left)` episodes."""
+    jobs, done, episodes = [], 0, seeds.shape[1]
+    while done < seeds.size:
+        (network, first), wanted = divmod(done, episodes), size(seeds.size - done)
+        networks = slice(network, network + (1 if first else max(1, wanted // episodes)))
+        end = first + wanted if episodes - first >= 2 * wanted else episodes
+        jobs.append((cohort[networks], seeds[networks, first:end]))
+        done += jobs[-1][1].size
+    return jobs
 
 
 def _join(parts: list[Episodes], shape: tuple[int, ...]) -> Episodes:

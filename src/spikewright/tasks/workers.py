@@ -17,20 +17,20 @@ import loky
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.cohort import Cohort
+from spikewright.engine.controller import Players
 from spikewright.errors import SpikewrightError
 from spikewright.tasks.episodes import Env, Episodes, make, play_cohort
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Factory, portable
 
-Job = tuple[Cohort, NDArray[np.int64]]
+Job = tuple[Players, NDArray[np.int64]]
 
 _SOLO_SECONDS = 0.5  # A helper takes about a second to start, which a short job never repays.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Workers:
-    """This process plays jobs from the front of the list while helpers play them from the back."""
+    """Helpers are offered every job, and this process takes back each that none has begun."""
 
     def __init__(self, env: Env, maker: Factory, helpers: int) -> None:
         self._env, self._maker, self._helpers = env, maker, helpers
@@ -40,18 +40,17 @@ class Workers:
 
     def play(self, jobs: list[Job]) -> list[Episodes]:
         shared: dict[int, Future[Episodes]] = {}
-        results, self._busy = [], True
+        own, self._busy = {}, True
         try:
             for number, job in enumerate(jobs):
                 if not shared and self._helpers_are_ready():
-                    later = range(len(jobs) - 1, number, -1)
+                    later = range(number + 1, len(jobs))
                     shared = {other: self._submit(*jobs[other]) for other in later}
-                if number in shared and not shared[number].cancel():
-                    results.append(shared[number].result())
-                else:
+                if number not in shared or shared[number].cancel():
                     began = time.perf_counter()
-                    results.append(play_cohort(self._env, *job))
+                    own[number] = play_cohort(self._env, *job)
                     self._seconds += time.perf_counter() - began
+            results = [own.get(number) or shared[number].result() for number in range(len(jobs))]
         except BrokenExecutor as error:
             raise SpikewrightError(
                 "a process that was stepping the environment died; if the environment crashed or "
@@ -96,7 +95,7 @@ class Workers:
         )
         self._greeting = self._pool.submit(_greet)
 
-    def _submit(self, cohort: Cohort, seeds: NDArray[np.int64]) -> Any:
+    def _submit(self, cohort: Players, seeds: NDArray[np.int64]) -> Any:
         # Unpickled anew, a neuron from the user's script would be compiled anew for each job.
         bare = replace(cohort, design=None)  # type: ignore[arg-type]
         return self._pool.submit(_play_in_helper, _pickled(cohort.design), bare, seeds)
@@ -135,5 +134,5 @@ def _greet() -> bytes:
     return fingerprint(_helper_env())
 
 
-def _play_in_helper(design: bytes, cohort: Cohort, seeds: NDArray[np.int64]) -> Episodes:
+def _play_in_helper(design: bytes, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
     return play_cohort(_helper_env(), replace(cohort, design=_unpickled(design)), seeds)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from spikewright import presets
@@ -39,7 +40,7 @@ def train(
 
     `task` is a Gymnasium id, a function that makes an environment, an experiment or its TOML file.
     The other choices override the experiment's, which override the preset's and the defaults.
-    `out` is a new or empty folder, by default under `runs/`. `callback` gets each generation's
+    `out` is a new or empty folder, by default under `runs/`. `callback` gets each round's
     metrics, and ends the run early by returning True. `progress` shows a bar on a terminal.
     """
     choices = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
@@ -52,8 +53,13 @@ def train(
         # Arguments that a file would change are kept as they are, in a factory of our own.
         factory = Source.within(draft).maker(factory)
         draft |= {"env": {}, "from_factory": True}
-    with Task(Source.within(draft), factory, threads) as opened:
-        experiment = presets.resolve(draft, opened.actions, opened.id)
+    with ExitStack() as tasks:
+        opened = tasks.enter_context(Task(Source.within(draft), factory, threads))
+        experiment = presets.resolve(draft, opened)
+        if experiment.env != opened.source.env:  # The preset or the id has added arguments.
+            opened = tasks.enter_context(
+                Task(Source.within(experiment.describe()), factory, threads)
+            )
         loop = Loop(experiment, opened)
         with RunWriter.open(create(folder, experiment, factory)) as writer:
             loop.run(writer, callback, progress)
@@ -83,7 +89,7 @@ def resume(
         with Task(Source.within(experiment.describe()), factory, threads) as opened:
             loop = Loop(experiment, opened)
             if writer.checkpoint is not None:
-                loop.restore(writer.checkpoint)
+                loop.restore(writer.checkpoint, writer)
             loop.run(writer, callback, progress)
     return run
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikewright import evaluation
 from spikewright.agent import Agent
@@ -33,19 +34,24 @@ class Loop:
         began = time.perf_counter()
         self.trainer = self.method.start(self.design, task, self.seed)
         self.progress = Progress(seconds=time.perf_counter() - began)
-        task.compile(self.design)
+        if not self.design.is_deep:
+            task.compile(self.design)
         task.warn_unless_repeatable()
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: Checkpoint, writer: RunWriter) -> None:
         self.task.require(checkpoint.design)
-        self.trainer.restore(checkpoint.trainer)
         self.progress, self.champion = checkpoint.progress, checkpoint.champion
+        if self.progress.stopped:
+            return
+        if self.trainer.journal is not None:
+            writer.restore_journal(self.trainer.journal)
+        self.trainer.restore(checkpoint.trainer)
 
     def run(self, writer: RunWriter, callback: Callback | None, show_progress: bool) -> None:
         self._clock, save_at = time.perf_counter(), 0.0
         with (
             deferred_interrupt(writer.run.path) as interrupted,
-            progress_bar(self.method.rounds, show_progress) as show,
+            progress_bar(self.method, show_progress) as show,
         ):
             while not self.progress.stopped:
                 record = self._advance()
@@ -53,7 +59,8 @@ class Loop:
                 answer = callback(dict(record)) if callback else None
                 # Only True: a callback such as `file.write` returns something by accident.
                 if (answer is True or answer is np.True_) and not self.progress.stopped:
-                    if "validation" not in record and self.method.champion == "validation":
+                    unjudged = "validation" not in record and self.method.champion == "validation"
+                    if unjudged or self.champion is None:
                         record["validation"] = self._validate()
                     self._update(stopped=True)
                 writer.log(record)
@@ -70,26 +77,28 @@ class Loop:
     def _advance(self) -> dict[str, Any]:
         """Train for one round, and return its metrics."""
         method, before, done = self.method, self.progress, self.trainer.advance()
-        generation = before.generations + 1
+        rounds = before.rounds + 1
         self._update(
-            generations=generation,
-            steps=before.steps + done.steps,
-            episodes=before.episodes + done.episodes,
+            rounds=rounds, steps=before.steps + done.steps, episodes=before.episodes + done.episodes
         )
-        record = {"fitness": done.fitness, **done.metrics}
-        last = generation == method.rounds
-        if method.champion == "fitness":
+        record, last = {method.measure: done.fitness, **done.metrics}, rounds == method.rounds
+        if done.untrained:
+            pass
+        elif method.champion == "validation":
+            if last or rounds % method.validate_every == 0 or self._may_have_reached_target(done):
+                record["validation"] = self._validate()
+        elif done.fitness is not None:
             self._challenge(done.fitness)
-        elif last or generation % method.validate_every == 0 or self._may_have_reached_target(done):
+        elif last and self.champion is None:  # No training episode has ended.
             record["validation"] = self._validate()
         now = self.progress
         self._update(stopped=last or self._reaches_target(now.champion_score))
-        counts = {"generation": generation, "steps": now.steps, "episodes": now.episodes}
+        counts = {method.unit: rounds, "steps": now.steps, "episodes": now.episodes}
         return {**counts, "seconds": now.seconds, **record, "champion_score": now.champion_score}
 
     def _may_have_reached_target(self, done: Round) -> bool:
         return self._reaches_target(done.fitness) and self._reaches_target(
-            self._play_validation(_GLANCE)
+            self._play_validation(self.trainer.agent(), 0, _GLANCE).mean()
         )
 
     def _reaches_target(self, score: float | None) -> bool:
@@ -97,15 +106,26 @@ class Loop:
         return target is not None and score is not None and score >= target
 
     def _validate(self) -> float:
-        score = self._play_validation(self.method.validation_episodes)
+        """The candidate's mean on the episodes that it played. It must play all to be champion."""
+        agent, episodes = self.trainer.agent(), self.method.validation_episodes
+        best, returns = self.progress.champion_score, np.zeros(0)
+        if self.method.screens_candidates and best is not None:
+            for end in (_GLANCE // 2, _GLANCE, 2 * _GLANCE):
+                if 2 * end <= episodes:
+                    returns = np.append(returns, self._play_validation(agent, len(returns), end))
+                    if returns.mean() + returns.std(ddof=1) / end**0.5 <= best:
+                        return float(returns.mean())
+        score = float(
+            np.append(returns, self._play_validation(agent, len(returns), episodes)).mean()
+        )
         self._challenge(score)
         return score
 
-    def _play_validation(self, episodes: int) -> float:
-        seeds = episode_seeds(self.seed, "validation", episodes)
-        score = self.task.play(self.trainer.agent().cohort(), seeds[None]).returns.mean()
-        self._update(validation_episodes=self.progress.validation_episodes + episodes)
-        return float(score)
+    def _play_validation(self, agent: Agent, first: int, end: int) -> NDArray[np.float64]:
+        seeds = episode_seeds(self.seed, "validation", end)[None, first:]
+        returns = self.task.play(agent.cohort(), seeds).returns.ravel()
+        self._update(validation_episodes=self.progress.validation_episodes + len(returns))
+        return returns
 
     def _challenge(self, score: float) -> None:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
@@ -123,7 +143,11 @@ class Loop:
         self.progress = self.progress.model_copy(update={"score": score})
 
     def _save(self, writer: RunWriter) -> None:
-        writer.save(Checkpoint(self.progress, self.design, self.trainer.state(), self.champion))
+        # Once training is over, nothing goes on from the trainer's state.
+        state, entries = (
+            ({}, None) if self.progress.stopped else (self.trainer.state(), self.trainer.journal)
+        )
+        writer.save(Checkpoint(self.progress, self.design, state, self.champion), entries)
 
     def _update(self, **changes: Any) -> None:
         """Change the progress, and add the time that has passed."""

@@ -11,10 +11,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from spikewright.methods import Method
+
 
 @contextmanager
 def deferred_interrupt(folder: Path) -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a flag, so that the generation is saved. A second acts at once."""
+    """Turn the first Ctrl-C into a flag, so that the round is saved. A second acts at once."""
     interrupted = threading.Event()
 
     def defer(*_: object) -> None:
@@ -40,12 +42,12 @@ def deferred_interrupt(folder: Path) -> Iterator[threading.Event]:
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A function that shows a generation's metrics: a bar, or in a log an occasional line."""
-    console = Console(stderr=True)
+def progress_bar(method: Method, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A function that shows a round's metrics: a bar, or in a log an occasional line."""
+    console, total = Console(stderr=True), method.rounds
     live = shown and (console.is_terminal or console.is_jupyter)
     columns = (
-        "generation",
+        method.unit,
         MofNCompleteColumn(),
         BarColumn(),
         TimeRemainingColumn(),
@@ -57,12 +59,13 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[dict[str, Any]],
         line = bar.add_task("", total=total)
 
         def show(record: dict[str, Any]) -> None:
-            champion, generation = record["champion_score"], record["generation"]
-            text = f"fitness {record['fitness']:.1f}"
-            text += "" if champion is None else f", champion {champion:.1f}"
+            done = record[method.unit]
+            scores = {method.measure: record[method.measure], "champion": record["champion_score"]}
+            figures = [f"{name} {score:.1f}" for name, score in scores.items() if score is not None]
+            text = ", ".join([f"{record['steps']:,} steps", *figures])
             if live:
-                bar.update(line, completed=generation, description=text)
-            elif shown and generation % max(1, total // 10) == 0:
-                print(f"generation {generation}/{total}: {text}", file=sys.stderr)
+                bar.update(line, completed=done, description=text)
+            elif shown and done % max(1, total // 10) == 0:
+                print(f"{method.unit} {done}/{total}: {text}", file=sys.stderr)
 
         yield show

@@ -1,12 +1,16 @@
 """NEAT's settings. A letter in brackets is the evolution paper's name for one."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spikewright.decoders import Decoder
 from spikewright.design import Design
+from spikewright.encoders import Encoder
 from spikewright.errors import SpikewrightError
 from spikewright.methods.base import Method, Trainer
+from spikewright.neurons import Neuron
+from spikewright.spaces import Actions, Observations
 
 if TYPE_CHECKING:
     from spikewright.tasks.task import Task
@@ -19,6 +23,8 @@ class NEAT(Method):
     """Evolve a network's wiring and its weights together."""
 
     name: ClassVar[str] = "neat"
+    unit: ClassVar[str] = "generation"
+    measure: ClassVar[str] = "fitness"
 
     population: int = Field(128, ge=2, le=10_000)
     """Networks in every generation."""
@@ -96,6 +102,37 @@ class NEAT(Method):
         if self.weight_range[0] > self.weight_range[1]:
             raise SpikewrightError("NEAT setting 'weight_range' must be [low, high], in that order")
         return self
+
+    @classmethod
+    def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
+        decoder = "voting" if actions.kind == "discrete" else "rate"
+        return {
+            "neuron": "izhikevich",
+            "encoder": "signed-pair",
+            "decoder": decoder,
+            "method": cls.name,
+        }
+
+    def design(
+        self,
+        observations: Observations,
+        actions: Actions,
+        neuron: Neuron,
+        encoder: Encoder,
+        decoder: Decoder,
+    ) -> Design:
+        if not neuron.spiking:
+            raise SpikewrightError(f"{neuron.name} does not spike, so it is only for --method dqn")
+        self._require_coding(encoder, decoder, deep=False)
+        return Design(
+            observations=observations,
+            actions=actions,
+            neuron=neuron,
+            encoder=encoder,
+            decoder=decoder,
+            window=self.window,
+            carry_state=self.carry_state,
+        )
 
     @property
     def rounds(self) -> int:

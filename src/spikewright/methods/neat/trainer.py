@@ -22,6 +22,8 @@ from spikewright.tasks.task import Task
 
 
 class Evolution:
+    journal = None
+
     def __init__(self, settings: NEAT, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
         self.generation, self.worst = 0, np.inf

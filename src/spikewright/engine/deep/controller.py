@@ -1,0 +1,105 @@
+"""One decision at a time from a feed-forward network, with no PyTorch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.cell import Cell
+from spikewright.decoders import Greedy
+from spikewright.design import Design
+from spikewright.encoders import Bernoulli
+from spikewright.engine.deep.pipeline import Pipeline, Plan, Spec, Values
+from spikewright.engine.deep.sensor import sensor_for
+from spikewright.layers import FeedForward, fan_out
+from spikewright.scaling import Scaling
+
+_SEED_STRIDE = 0x9E3779B9  # 2³² over the golden ratio, which keeps decisions' draws far apart.
+
+
+@dataclass(frozen=True)
+class DeepCohort:
+    """A deep network where a cohort is expected: one of a single member."""
+
+    design: Design
+    scaling: Scaling
+    network: FeedForward
+
+    def __getitem__(self, _: slice) -> Self:
+        return self
+
+
+class DeepController:
+    def __init__(self, cohort: DeepCohort) -> None:
+        design, self._network = cohort.design, cohort.network
+        *layers, readout = self._network.layers
+        cells = [Cell(layer.neuron) for layer in layers if layer.neuron]
+        specs = [
+            Spec(c, each.weights.shape, each.stride) for c, each in zip(cells, layers, strict=True)
+        ]
+        encoder = type(design.encoder) if isinstance(design.encoder, Bernoulli) else None
+        self._pipeline = Pipeline(
+            Plan(1, self._network.shape, tuple(specs), design.window, encoder)
+        )
+        self._pipeline.load(
+            [
+                Values(each.weights, each.bias, [cell.parameters[name] for name in cell.learned])
+                for cell, each in zip(cells, layers, strict=True)
+            ]
+        )
+        # The pipeline gives [position, channel], and PyTorch flattens the other way.
+        by_channel = readout.weights.reshape(len(readout.bias), len(layers[-1].bias), -1)
+        self._readout = by_channel.transpose(0, 2, 1).reshape(len(readout.bias), -1)
+        self._offsets = readout.bias * design.window
+
+        picture = design.observations.picture
+        self._sensor, self._actions = sensor_for(design, cohort.scaling), design.actions.listed()
+        self._frames = np.zeros(
+            (design.frames.stack, *design.frame_shape), "u1" if picture else "f4"
+        )
+        self._inputs = self._frames.reshape(1, 1, self._network.shape[0], -1)
+        self._takes_stacks = picture is not None and picture.shape != self._network.shape
+        self._epsilon = design.decoder.epsilon if isinstance(design.decoder, Greedy) else 0.0
+        self.reset()
+
+    def reset(self, seed: int = 0, network: int = 0) -> None:
+        """Begin an episode. The seed decides the input spikes, and any random actions."""
+        self._rng, self._started = np.random.default_rng(seed % 2**64), False
+        self._seed = int(self._rng.integers(2**32))
+
+    def values(self, observation: Any) -> NDArray[np.float32]:
+        """The Q-value of each action."""
+        frames = self._frames
+        if self._takes_stacks and _is_stack(observation, self._network.shape):
+            frames[:] = np.reshape(observation, frames.shape)
+        elif self._started and len(frames) > 1:
+            frames[:-1], frames[-1] = frames[1:], self._sensor.read(observation)
+        else:
+            frames[:] = self._sensor.read(observation)
+        self._started, self._seed = True, (self._seed + _SEED_STRIDE) % 2**32
+        totals = self._pipeline.forward(self._inputs, (self._seed,))
+        return self._readout @ totals.ravel() + self._offsets  # type: ignore[no-any-return]
+
+    def act(self, observation: Any) -> Any:
+        choice = int(self.values(observation).argmax())
+        if self._epsilon and self._rng.random() < self._epsilon:
+            choice = int(self._rng.integers(len(self._offsets)))
+        return self._actions(choice)
+
+    def activity(self) -> tuple[float, float]:
+        """The last decision's spikes, and its synaptic operations."""
+        signals = [self._pipeline.input, *(stage.output for stage in self._pipeline.stages)]
+        fired = [np.count_nonzero(signal.spikes()[0], axis=0) for signal in signals]
+        pairs = zip(fired, self._fan_outs, strict=True)
+        return sum(each.sum() for each in fired), sum((each * fan).sum() for each, fan in pairs)
+
+    @cached_property
+    def _fan_outs(self) -> list[NDArray[np.int64]]:
+        return list(map(fan_out, self._network.shapes, self._network.layers))
+
+
+def _is_stack(observation: Any, shape: tuple[int, ...]) -> bool:
+    """Whether this has been through the preprocessing already."""
+    return bool(np.shape(observation) == shape and np.asarray(observation).dtype == np.uint8)

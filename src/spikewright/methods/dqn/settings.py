@@ -1,0 +1,204 @@
+"""DQN's settings. The fields' defaults suit vectors, and images replace some of them."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from spikewright.cell import Surrogate
+from spikewright.decoders import Decoder
+from spikewright.design import MAX_WINDOW, Design
+from spikewright.encoders import Direct, Encoder
+from spikewright.errors import SpikewrightError, import_extra
+from spikewright.layers import MAX_LAYERS
+from spikewright.methods.base import Method, Trainer
+from spikewright.neurons import Neuron
+from spikewright.pictures import Frames
+from spikewright.spaces import Actions, Observations
+
+if TYPE_CHECKING:
+    from spikewright.tasks.task import Task
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[int, Field(ge=1, le=65_536)]
+
+_BLOCKS = 100
+_IMAGES: dict[str, dict[str, Any]] = {
+    "grid": {
+        "steps": 1_000_000,
+        "batch_size": 32,
+        "learning_rate": 5e-4,
+        "n_step": 3,
+        "target_every": 1000,
+        "final_epsilon": 0.05,
+        "exploration": 0.1,
+        "validate_every": 2,
+    },
+    "screen": {
+        "steps": 1_000_000,
+        "window": 20,
+        "replay": 1_000_000,
+        "batch_size": 32,
+        "environments": 4,
+        "learning_rate": 1e-4,
+        "final_learning_rate": 1.0,
+        "n_step": 3,
+        "target_every": 4000,
+        "final_epsilon": 0.05,
+        "exploration": 0.1,
+        "clip_rewards": True,
+        "life_loss_ends": True,
+        "firing_rate": 0.1,
+        "frame_stack": 4,
+        "grayscale": True,
+        "validate_every": 5,
+        "validation_episodes": 10,
+        "test_episodes": 10,
+    },
+}
+
+
+class DQN(Method):
+    """Learn each action's value with a deep network, from replayed experience."""
+
+    name: ClassVar[str] = "dqn"
+    unit: ClassVar[str] = "block"
+    measure: ClassVar[str] = "return"
+    screens_candidates: ClassVar[bool] = True
+
+    window: int = Field(8, ge=1, le=MAX_WINDOW)
+    validation_episodes: int = Field(64, ge=1, le=1_000_000)
+    validate_every: int = Field(1, ge=1)
+
+    steps: int = Field(100_000, ge=1, le=10**12)
+    """Decisions to train on, in all environments together."""
+    block_steps: int | None = Field(None, ge=1, le=10**12)
+    """Steps between metrics, and at least between checkpoints. By default, a hundredth."""
+    environments: int = Field(8, ge=1, le=1024)
+    """Copies of the environment, which take a step each in turn."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$")
+    """`auto` takes a GPU for images, if there is one."""
+
+    convolutions: tuple[tuple[Size, Size, Size], ...] | None = Field(
+        None, max_length=MAX_LAYERS // 2
+    )
+    """Each is [filters, size, stride]. By default they suit the image."""
+    hidden: tuple[Size, ...] | None = Field(None, max_length=MAX_LAYERS // 2)
+    """The sizes of the dense layers."""
+    dueling: bool = False
+    """Whether the readout gives a state's value and each action's advantage."""
+    surrogate: Surrogate = "atan"
+    detach_reset: bool = True
+    """Whether gradients ignore the reset."""
+    calibrate: bool = True
+    """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
+    firing_rate: float = Field(0.2, gt=0, lt=1)
+
+    frame_stack: int = Field(1, ge=1, le=64)
+    """How many of the latest observations the network sees."""
+    frame_size: int = Field(84, ge=1, le=4096)
+    """A longer side of an image is shrunk to this."""
+    grayscale: bool = False
+
+    replay: int = Field(100_000, ge=1, le=10**12)
+    """How many observations are remembered."""
+    learning_starts: int | None = Field(None, ge=0, le=10**12)
+    """Steps of random play before the first update. By default, a twentieth, up to 50,000."""
+    update_every: int = Field(4, ge=1, le=10**9)
+    """Steps per update."""
+    target_every: int = Field(400, ge=1, le=10**12)
+    """Steps between copies to the target network."""
+    batch_size: int = Field(128, ge=1, le=65_536)
+    learning_rate: float = Field(1e-3, gt=0, le=1e30)
+    final_learning_rate: Share = 0.1
+    """The share of the learning rate that is left at the end."""
+    max_gradient_norm: float = Field(10.0, ge=0)
+    """0 clips nothing."""
+    gamma: Share = 0.99
+    n_step: int = Field(5, ge=1, le=1000)
+    """Rewards that a target adds up before it trusts the target network."""
+    double: bool = True
+    """Whether the online network picks the action that the target network values."""
+    clip_rewards: bool = False
+    """Whether learning sees rewards limited to ±1. Scores never are."""
+    scale_rewards: bool = True
+    """Whether learning sees rewards in units of their typical size under random play."""
+    life_loss_ends: bool = False
+    """Whether a fall in `info["lives"]` ends a return, though the game goes on."""
+    final_epsilon: Share = 0.05
+    """The chance of a random action falls from 1 to this."""
+    exploration: Share = 0.2
+    """The share of the steps over which it falls."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_one_layer(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return (
+            values | {"hidden": (values["hidden"],)}
+            if type(values.get("hidden")) is int
+            else values
+        )
+
+    @classmethod
+    def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
+        picture, is_screen = observations.picture, observations.kind == "screen"
+        stacked = {"frame_stack": 1} if picture and picture.is_stack else {}
+        return {
+            "neuron": "asymmetric",
+            "encoder": "bernoulli" if is_screen else "direct",
+            "decoder": {"name": "greedy", "epsilon": 0.01 * is_screen},
+            "method": {"name": cls.name, **_IMAGES.get(observations.kind, {}), **stacked},
+        }
+
+    def design(
+        self,
+        observations: Observations,
+        actions: Actions,
+        neuron: Neuron,
+        encoder: Encoder,
+        decoder: Decoder,
+    ) -> Design:
+        if actions.kind != "discrete":
+            raise SpikewrightError(
+                "dqn needs discrete actions, and these are continuous; use --method neat"
+            )
+        if self.carry_state:
+            raise SpikewrightError(
+                "dqn starts every decision from rest; set frame_stack for a memory"
+            )
+        self._require_coding(encoder, decoder, deep=True)
+        return Design(
+            observations=observations,
+            actions=actions,
+            neuron=neuron,
+            encoder=encoder if neuron.spiking else Direct(scaling=encoder.scaling),
+            decoder=decoder,
+            window=self.window if neuron.spiking else 1,
+            frames=Frames(stack=self.frame_stack, size=self.frame_size, grayscale=self.grayscale),
+        )
+
+    @property
+    def warm_up(self) -> int:
+        """`learning_starts`, or its default."""
+        if self.learning_starts is None:
+            return min(max(self.steps // 20, min(self.steps // 2, 500)), 50_000)
+        return self.learning_starts
+
+    @property
+    def block(self) -> int:
+        """`block_steps`, or its default."""
+        return self.block_steps or min(max(math.ceil(self.steps / _BLOCKS), 500), 10_000)
+
+    @property
+    def rounds(self) -> int:
+        return math.ceil(self.steps / self.block)
+
+    def start(self, design: Design, task: "Task", seed: int) -> Trainer:
+        if self.warm_up > self.steps - self.update_every:
+            raise SpikewrightError(
+                f"{self.steps:,} steps end before the first update; raise steps or lower learning_starts"
+            )
+        import_extra("torch", "dqn")
+        from spikewright.methods.dqn.trainer import QLearning
+
+        return QLearning(self, design, task, seed)

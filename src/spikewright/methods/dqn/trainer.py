@@ -1,0 +1,195 @@
+"""One block of steps after another: play, remember, learn."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from spikewright.agent import Agent
+from spikewright.design import Design
+from spikewright.encoders import Bernoulli, LayerInput
+from spikewright.errors import SpikewrightError
+from spikewright.layers import require_size
+from spikewright.methods.base import Round
+from spikewright.methods.dqn.actors import Actors
+from spikewright.methods.dqn.devices import choose_device, training_mode
+from spikewright.methods.dqn.learner import Learner
+from spikewright.methods.dqn.replay import Replay
+from spikewright.methods.dqn.settings import DQN
+from spikewright.nn import SpikingQNetwork
+from spikewright.scaling import Scaling
+from spikewright.seeds import stream
+from spikewright.storage import Arrays, flatten, unflatten
+from spikewright.tasks.task import Task
+
+_SILENT, _SATURATED = 0.001, 0.95
+_CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
+_DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+_HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
+
+
+class QLearning:
+    def __init__(self, settings: DQN, design: Design, task: Task, seed: int) -> None:
+        self.settings, self.design, self.task, self.seed = settings, design, task, seed
+        self.steps, self.updates, self.reward_scale = 0, 0, 1.0
+        has_images = design.observations.picture is not None
+        device = choose_device(settings.device, has_images)
+        self.journal = Replay(
+            self._capacity(), design.frame_shape, "u1" if has_images else "f4", design.frames.stack
+        )
+        self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
+        self.learner = Learner(settings, self._network(), self.journal, device)
+        self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
+        self._reported: set[str] = set()
+
+    def advance(self) -> Round:
+        settings, began, updates = self.settings, self.steps, self.updates
+        block = began // settings.block
+        rng, end = (
+            stream(self.seed, "learning", block),
+            min((block + 1) * settings.block, settings.steps),
+        )
+        self.learner.generator.manual_seed(int(rng.integers(2**63)))
+        returns: list[float] = []
+        with training_mode():
+            while self.steps < end:
+                returns += self._play(min(settings.environments, end - self.steps), rng)
+                while self.updates < (self.steps - settings.warm_up) // settings.update_every:
+                    self._update(rng)
+            metrics = self._take_stock(self.updates - updates, rng)
+        mean = float(np.mean(returns)) if returns else None
+        return Round(self.steps - began, len(returns), mean, metrics, untrained=not self.updates)
+
+    def agent(self) -> Agent:
+        network = self.learner.online.export(1 / self.reward_scale)
+        return Agent(self.design, self.scaling, network, self.task.source)
+
+    def state(self) -> Arrays:
+        counts = {"steps": self.steps, "updates": self.updates, "reward_scale": self.reward_scale}
+        parts = {"learner": self.learner.state(), "actors": self.actors.state()}
+        return flatten({**counts, **parts, "scaling": self.scaling})
+
+    def restore(self, state: Arrays) -> None:
+        saved = unflatten(state)
+        self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
+        self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        self.learner.restore(saved["learner"])
+        self.actors.restore(saved["actors"], self.scaling)
+
+    def _play(self, count: int, rng: np.random.Generator) -> list[float]:
+        """One ε-greedy step in each of `count` environments."""
+        slots, lots = self.actors.states(), rng.random((2, count))
+        choices = (lots[0] * self.design.actions.joint).astype(np.int64)
+        if (greedy := lots[1] >= self._epsilon()).any():
+            choices = np.where(greedy, self.learner.best_actions(slots)[:count], choices)
+        self.steps += count
+        return self.actors.step(choices.tolist())
+
+    def _update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
+        if not self.updates:
+            self._prepare(rng)
+        if self.updates % math.ceil(settings.target_every / settings.update_every) == 0:
+            self.learner.copy_to_target()
+        batch = self.journal.sample(
+            settings.batch_size, settings.n_step, settings.gamma, self.reward_scale, rng
+        )
+        left = 1 - (1 - settings.final_learning_rate) * self.steps / settings.steps
+        self.learner.update(batch, settings.learning_rate * left)
+        self.updates += 1
+
+    def _prepare(self, rng: np.random.Generator) -> None:
+        """Fit the first weights and the unit of reward to what random play has shown."""
+        settings, sizes = self.settings, np.abs(self.journal.rewards(), dtype=float)
+        if settings.scale_rewards and sizes.any():
+            self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
+        if settings.calibrate:
+            has_images = self.design.observations.picture is not None
+            seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
+            self.learner.online.calibrate(seen, settings.firing_rate, self.learner.generator)
+
+    def _epsilon(self) -> float:
+        if not self.updates:
+            return 1.0
+        done = min(1.0, self.steps / max(1.0, self.settings.exploration * self.settings.steps))
+        return 1 - done * (1 - self.settings.final_epsilon)
+
+    def _take_stock(self, updates: int, rng: np.random.Generator) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"epsilon": self._epsilon(), "updates": self.updates}
+        if not updates:
+            return metrics
+        loss, norm = (total / updates for total in self.learner.take_totals())
+        self._require_stable(loss, norm)
+        network, seen = self.learner.online, self._seen(self.settings.batch_size, rng)
+        rates, layers = network.signed_rates(seen, self.learner.generator), []
+        for number, (layer, (positive, negative)) in enumerate(
+            zip(network.layers, rates, strict=True)
+        ):
+            neuron = layer.trained_neuron()
+            thresholds = {k: v for k, v in neuron.parameters().items() if k.endswith("threshold")}
+            layers.append({"positive_rate": positive, "negative_rate": negative, **thresholds})
+            self._report_activity(number + 1, positive + negative)
+        return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
+
+    def _require_stable(self, loss: float, norm: float) -> None:
+        reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
+        horizon = min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
+        if not (loss < _HOPELESS * reward * horizon and math.isfinite(norm)):
+            raise SpikewrightError(
+                f"the loss diverged to {loss:.3g} by step {self.steps:,}; train again with a lower "
+                "learning_rate. The run folder keeps its last good checkpoint"
+            )
+
+    def _report_activity(self, layer: int, rate: float) -> None:
+        fault = "fallen silent" if rate < _SILENT else "saturated" if rate > _SATURATED else None
+        if fault and (message := f"layer {layer} has {fault}") not in self._reported:
+            self._reported.add(message)
+            cure = "lower learning_rate" if self.settings.calibrate else "set calibrate=true"
+            warnings.warn(
+                f"{message}: it fires at a rate of {rate:.2g} at step {self.steps:,}; {cure}",
+                stacklevel=1,
+            )
+
+    def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:
+        return self.learner.observations(self.journal.sample(count, 1, 1.0, 1.0, rng).slots[0])
+
+    def _capacity(self) -> int:
+        settings = self.settings
+        least = 4 * settings.environments * (settings.frame_stack + 1)
+        if settings.replay < least:
+            raise SpikewrightError(
+                f"a replay must hold a few stacks for each environment; set replay to {least} or more"
+            )
+        # Each step adds an entry, and so does each episode.
+        return min(settings.replay, settings.steps + settings.steps // 8 + least)
+
+    def _scaling(self) -> Scaling:
+        encoder = self.design.encoder
+        center, gain = self.task.scaling(encoder.scaling, self.seed)
+        if isinstance(encoder, Bernoulli) and encoder.scaling == "learned":
+            numeric = ~self.design.observations.categorical
+            center = np.where(numeric, center - _DEVIATIONS / 2 / gain, center)
+            gain = np.where(numeric, gain / _DEVIATIONS, gain)
+        return Scaling(center, gain)
+
+    def _network(self) -> SpikingQNetwork:
+        settings, design = self.settings, self.design
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(stream(self.seed, "founding").integers(2**63)))
+            network = SpikingQNetwork(
+                design.input_shape,
+                design.actions.joint,
+                design.neuron,
+                design.window,
+                LayerInput.resolve(design.encoder),
+                convolutions=settings.convolutions,
+                hidden=settings.hidden,
+                dueling=settings.dueling,
+                surrogate=settings.surrogate,
+                detach_reset=settings.detach_reset,
+            )
+        require_size(network.export().neurons, design.window)
+        network.threads = self.task.threads
+        return network

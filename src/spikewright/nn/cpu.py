@@ -1,0 +1,127 @@
+"""The engine's kernels as one autograd function over any run of spiking layers."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from spikewright.encoders import Bernoulli
+from spikewright.engine.deep.pipeline import Pipeline, Plan, Values
+from spikewright.engine.deep.signals import Signal
+from spikewright.layers import as_image
+
+_IDLE_PIPELINES = 4
+
+# Buffers are kept beside a module rather than in it, so that it copies and pickles like any other.
+_idle: weakref.WeakKeyDictionary[torch.nn.Module, list[Pipeline]] = weakref.WeakKeyDictionary()
+
+
+def covers(inputs: Tensor, tensors: Sequence[Tensor]) -> bool:
+    """Whether the kernels can take these inputs and parameters."""
+    return (
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+        and not torch._C._are_functorch_transforms_active()
+        and not torch.is_autocast_enabled("cpu")
+        and inputs.is_cpu
+        and inputs.dtype in (torch.float32, torch.uint8)
+        and inputs.numel() > 0
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    )
+
+
+def run(
+    owner: torch.nn.Module,
+    plan: Plan,
+    inputs: Tensor,
+    seeds: Tensor | None,
+    tensors: Sequence[Tensor],
+) -> Tensor:
+    """From [sample, step, channel, position] to [sample, position, step, channel].
+
+    `tensors` are each layer's weights, bias and learned parameters in turn.
+    """
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, *tensors)):
+        plan = plan._replace(learning=True, input_gradient=inputs.requires_grad)
+        return _Layers.apply(owner, plan, seeds, inputs, *tensors)  # type: ignore[no-any-return,no-untyped-call]
+    pipeline, outputs = forward(owner, plan, inputs, seeds, tensors)
+    release(owner, pipeline)
+    return outputs
+
+
+def forward(
+    owner: torch.nn.Module,
+    plan: Plan,
+    inputs: Tensor,
+    seeds: Tensor | None,
+    tensors: Sequence[Tensor],
+) -> tuple[Pipeline, Tensor]:
+    """The outputs, and the pipeline that made them, which the caller may `release`."""
+    pipeline, arrays = _acquire(owner, plan), (each.detach().numpy() for each in tensors)
+    pipeline.load(
+        [
+            Values(
+                np.ascontiguousarray(next(arrays)),
+                next(arrays),
+                [next(arrays).item() for _ in spec.cell.learned],
+            )
+            for spec in plan.layers
+        ]
+    )
+    given = inputs.detach().contiguous().numpy()
+    outputs = pipeline.forward(given, None if seeds is None else seeds.numpy())
+    return pipeline, torch.from_numpy(outputs.copy())
+
+
+def draw(encoder: Bernoulli, levels: Tensor, window: int, seeds: Tensor) -> Tensor:
+    """The spikes[step, sample, ...] that a pipeline draws from these levels and seeds."""
+    shape = as_image(tuple(levels.shape[1:]))
+    signal = Signal(len(levels), shape, shape[0], window, spikes=True, numbers=False)
+    given = levels.detach().float().reshape(len(levels), 1, shape[0], -1).contiguous()
+    signal.draw(encoder.chance, given.numpy(), seeds.numpy(), slice(0, len(levels)))
+    return torch.from_numpy(signal.spikes()).transpose(0, 1).reshape(window, *levels.shape)
+
+
+def release(owner: torch.nn.Module, pipeline: Pipeline) -> None:
+    idle = _idle.setdefault(owner, [])
+    idle.append(pipeline)
+    del idle[:-_IDLE_PIPELINES]
+
+
+def _acquire(owner: torch.nn.Module, plan: Plan) -> Pipeline:
+    idle = _idle.get(owner, [])
+    for pipeline in idle[::-1]:
+        if pipeline.plan == plan:
+            try:
+                idle.remove(pipeline)
+            except ValueError:  # Another thread was quicker.
+                continue
+            return pipeline
+    return Pipeline(plan)
+
+
+class _Layers(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, owner: torch.nn.Module, plan: Plan, seeds: Tensor | None, *tensors: Tensor
+    ) -> Tensor:
+        context.pipeline, outputs = forward(owner, plan, tensors[0], seeds, tensors[1:])
+        context.save_for_backward(*tensors[1:])
+        weakref.finalize(context, release, owner, context.pipeline).atexit = False
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        saved = context.saved_tensors  # Raises if a parameter has been changed since.
+        layers, inputs = context.pipeline.backward(gradient.numpy())
+        arrays = [each for weights, bias, learned in layers for each in (weights, bias, *learned)]
+        pairs = zip(arrays, saved, strict=True)
+        return (
+            *(None, None, None),
+            None if inputs is None else torch.from_numpy(inputs).permute(0, 2, 3, 1),
+            *(torch.from_numpy(np.asarray(array).reshape(like.shape)) for array, like in pairs),
+        )

@@ -1,0 +1,192 @@
+"""Spiking dense and convolutional layers. Each call runs a whole window, from rest."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spikewright.cell import SLOPES, Cell, Surrogate
+from spikewright.engine.deep.pipeline import Plan, Spec
+from spikewright.errors import SpikewrightError, unknown
+from spikewright.layers import MAX_WEIGHTS, Layer, as_image, output_shape
+from spikewright.neurons import Neuron
+from spikewright.nn import cpu, plain
+
+_CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
+_WIDEST_SCALING = 12  # Calibration scales weights by up to this power of 2, either way.
+
+
+class SpikingLayer(nn.Module):
+    """Takes and gives [step, batch, ...]. Set `fused = False` for plain PyTorch."""
+
+    stride = 1
+    fused = True
+
+    def __init__(
+        self, shape: tuple[int, ...], neuron: Neuron | str, surrogate: Surrogate, detach_reset: bool
+    ) -> None:
+        super().__init__()
+        if surrogate not in SLOPES:
+            raise unknown("surrogate", surrogate, SLOPES)
+        if min(shape) < 1:
+            raise SpikewrightError(f"a layer's sizes must be 1 or more, not {list(shape)}")
+        if math.prod(shape) > MAX_WEIGHTS:
+            raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
+        self.cell = Cell(Neuron.resolve(neuron), surrogate, detach_reset)
+        bound = math.prod(shape[1:]) ** -0.5  # As PyTorch's own layers start.
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
+        self.log_gains = nn.ParameterDict(
+            {name: nn.Parameter(torch.zeros(())) for name in self.cell.neuron.learned()}
+        )
+        """A learned threshold is the neuron's own times exp(log_gain), so it stays positive."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        self._check(inputs)
+        window = len(inputs)
+        if inputs.stride(0) == 0 and not inputs.requires_grad:
+            inputs = inputs[:1]  # Expanded from one step, so its currents are constant too.
+        if not (self.fused and inputs.is_floating_point() and cpu.covers(inputs, self.tensors())):
+            return self.fire(self.drive(inputs), window)
+        padded = self._padded(inputs)
+        steps, batch, *shape = padded.shape
+        image, threads = as_image(tuple(shape)), torch.get_num_threads()
+        plan = Plan(batch, image, (self.spec(),), window, None, steps == 1, False, threads=threads)
+        given = padded.reshape(steps, batch, image[0], -1).transpose(0, 1)
+        spikes = cpu.run(self, plan, given, None, self.tensors()).permute(2, 0, 3, 1)
+        sent = output_shape(image, self.weight.shape, self.stride)[: len(shape)]
+        return spikes.contiguous().view(window, batch, *sent)
+
+    def drive(self, inputs: Tensor) -> Tensor:
+        """The weighted input of each neuron in each step."""
+        raise NotImplementedError
+
+    def fire(self, drive: Tensor, window: int) -> Tensor:
+        """The spikes under `drive`, which may have one step for the whole window."""
+        return plain.fire(self.cell, drive, self._learned(), window)
+
+    def thresholds(self) -> dict[str, Tensor]:
+        """The present value of each of the neuron's fields that is learned."""
+        neuron = self.cell.neuron
+        return {name: getattr(neuron, name) * gain.exp() for name, gain in self.log_gains.items()}
+
+    @torch.no_grad()
+    def calibrate(self, inputs: Tensor, rate: float = 0.1) -> None:
+        """Scale weights and biases so that `rate` of the spikes under `inputs` are not zero."""
+        if not 0 < rate < 1:
+            raise SpikewrightError(f"a firing rate must lie between 0 and 1, not {rate}")
+        self._check(inputs)
+        if not self.cell.neuron.spiking:
+            return
+        drive = self.drive(inputs).flatten(1)
+        # A prime stride meets every channel and position alike.
+        chosen = torch.arange(min(drive.shape[1], _CALIBRATED_NEURONS), device=drive.device)
+        if len(chosen) < drive.shape[1]:
+            drive = drive[:, chosen * 1_000_003 % drive.shape[1]]
+        low, high = -_WIDEST_SCALING * 1.0, _WIDEST_SCALING * 1.0
+        for _ in range(12):
+            middle = (low + high) / 2
+            measured = (self.fire(drive * 2**middle, len(drive)) != 0).float().mean()
+            low, high = (middle, high) if measured < rate else (low, middle)
+        if high == _WIDEST_SCALING:
+            raise SpikewrightError(
+                f"no weights make a layer of {self.cell.neuron.name} neurons fire at a rate of "
+                f"{rate:g} within {len(drive)} steps; ask for a lower rate or a longer window"
+            )
+        self.weight *= 2**high
+        self.bias *= 2**high
+
+    def spec(self) -> Spec:
+        return Spec(self.cell, tuple(self.weight.shape), self.stride)
+
+    def tensors(self) -> list[Tensor]:
+        """What the kernels take."""
+        return [self.weight, self.bias, *self._learned()]
+
+    def trained_neuron(self) -> Neuron:
+        """The neuron, with the thresholds that it has learned."""
+        learned = {name: value.item() for name, value in self.thresholds().items()}
+        return self.cell.neuron.model_copy(update=learned)
+
+    def export(self) -> Layer:
+        """A copy as plain data."""
+        return Layer(to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron(), self.stride)
+
+    def extra_repr(self) -> str:
+        outputs, inputs, *kernel = self.weight.shape
+        sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
+        return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
+
+    def _learned(self) -> list[Tensor]:
+        values, fields = self.thresholds(), self.cell.neuron.learned()
+        return [values[field] for field, names in fields.items() for _ in names]
+
+    def _padded(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def _check(self, inputs: Tensor) -> None:
+        channels, image = self.weight.shape[1], ", height, width" * (self.weight.ndim == 4)
+        if inputs.ndim != self.weight.ndim + 1 or inputs.shape[2] != channels or not len(inputs):
+            raise SpikewrightError(
+                f"this layer takes [step, batch, {channels}{image}], not {list(inputs.shape)}; "
+                "for a constant input, pass x.expand(steps, *x.shape)"
+            )
+
+
+class SpikingLinear(SpikingLayer):
+    """From [step, batch, in_features] to spikes[step, batch, out_features]."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        neuron: Neuron | str = "asymmetric",
+        *,
+        surrogate: Surrogate = "atan",
+        detach_reset: bool = False,
+    ) -> None:
+        super().__init__((out_features, in_features), neuron, surrogate, detach_reset)
+
+    def drive(self, inputs: Tensor) -> Tensor:
+        return functional.linear(_like(inputs, self.weight), self.weight, self.bias)
+
+
+class SpikingConv2d(SpikingLayer):
+    """From [step, batch, in_channels, height, width] to spikes of the same form."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int = 1,
+        padding: int = 0,
+        neuron: Neuron | str = "asymmetric",
+        *,
+        surrogate: Surrogate = "atan",
+        detach_reset: bool = False,
+    ) -> None:
+        if type(stride) is not int or type(padding) is not int or stride < 1 or padding < 0:
+            raise SpikewrightError("stride must be one whole number from 1, and padding one from 0")
+        kernel = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
+        super().__init__((out_channels, in_channels, *kernel), neuron, surrogate, detach_reset)
+        self.stride, self.padding = stride, padding
+
+    def drive(self, inputs: Tensor) -> Tensor:
+        images = _like(inputs, self.weight).flatten(0, 1)
+        drive = functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
+        return drive.unflatten(0, inputs.shape[:2])  # type: ignore[no-any-return,no-untyped-call]
+
+    def _padded(self, inputs: Tensor) -> Tensor:
+        return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs
+
+
+def to_numpy(tensor: Tensor) -> Any:
+    return tensor.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
+
+
+def _like(inputs: Tensor, weight: Tensor) -> Tensor:
+    """Spikes may come as integers or booleans."""
+    return inputs if inputs.is_floating_point() else inputs.to(weight.dtype)

@@ -1,0 +1,35 @@
+"""Neurons over a window in plain PyTorch: the reference, and the path for whatever is not fused."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from spikewright.cell import Cell
+
+
+def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
+    """The spikes[step, ...] under drive[step, ...], which may have one step for them all."""
+    if drive.dtype in (torch.bfloat16, torch.float16):
+        drive = drive.float()  # A potential needs more digits than a sum of weights.
+    values = cell.parameters | dict(zip(cell.learned, learned, strict=True))
+    params, dtype = SimpleNamespace(**values), drive.dtype
+
+    def sharp(potential: Tensor, threshold: Any) -> Tensor:
+        return (potential >= threshold).to(dtype)
+
+    def smooth(potential: Tensor, threshold: Any) -> Tensor:
+        distance = potential - threshold
+        if not distance.requires_grad:
+            return sharp(potential, threshold)
+        fixed = distance.detach()
+        # The second term is zero, and has the surrogate as its derivative.
+        return sharp(fixed, 0) + (distance - fixed) * cell.slope(fixed, params, torch.exp)  # type: ignore[no-any-return]
+
+    state, spikes = tuple(torch.full_like(drive[0], value) for value in cell.rest), []
+    for current in drive.unbind() * (window // len(drive)):
+        state, spike = cell.step(state, current, params, smooth, sharp)
+        spikes.append(spike)
+    return torch.stack(spikes)

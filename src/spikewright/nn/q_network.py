@@ -1,0 +1,211 @@
+"""The deep spiking Q-network."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spikewright.architecture import Convolution, default_convolutions, default_hidden
+from spikewright.cell import Surrogate
+from spikewright.design import MAX_WINDOW
+from spikewright.encoders import Bernoulli, Direct, LayerInput
+from spikewright.engine.deep.pipeline import Plan
+from spikewright.errors import SpikewrightError
+from spikewright.layers import FeedForward, Layer, as_image, output_shape
+from spikewright.neurons import Neuron
+from spikewright.nn import cpu
+from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
+
+
+class SpikingQNetwork(nn.Module):
+    """Q-values for a batch of observations: uint8 pixels, or numbers that are already scaled.
+
+    `shape` is (features,) or (channels, height, width). `convolutions` are (filters, size, stride)
+    and `hidden` the sizes of the dense layers; by default both suit the shape. The default encoder
+    is `bernoulli` for images and `direct` for vectors. `relu` always takes its input directly, once.
+    """
+
+    fused = True
+    """Set to False for plain PyTorch."""
+    threads: int | None = None
+    """For the CPU kernels. By default, PyTorch's number."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        actions: int,
+        neuron: Neuron | str = "asymmetric",
+        window: int = 20,
+        encoder: LayerInput | str | None = None,
+        *,
+        convolutions: Sequence[Convolution] | None = None,
+        hidden: Sequence[int] | None = None,
+        dueling: bool = False,
+        surrogate: Surrogate = "atan",
+        detach_reset: bool = False,
+    ) -> None:
+        super().__init__()
+        if not 1 <= window <= MAX_WINDOW or actions < 1:
+            raise SpikewrightError(f"the window must be 1 to {MAX_WINDOW:,}, and actions 1 or more")
+        self.shape, neuron = tuple(map(int, shape)), Neuron.resolve(neuron)
+        self.encoder = LayerInput.resolve(encoder or ("direct" if len(shape) == 1 else "bernoulli"))
+        self.window, self.dueling = window, dueling
+        if not neuron.spiking:
+            self.encoder, self.window = Direct(), 1
+
+        options: dict[str, Any] = {"surrogate": surrogate, "detach_reset": detach_reset}
+        layers: list[SpikingLayer] = []
+        sent = as_image(self.shape)
+        for filters, size, stride in (
+            default_convolutions(sent) if convolutions is None else convolutions
+        ):
+            layers.append(SpikingConv2d(sent[0], filters, size, stride, 0, neuron, **options))
+            sent = output_shape(sent, tuple(layers[-1].weight.shape), stride)
+        features = math.prod(sent)
+        for size in default_hidden(as_image(self.shape)) if hidden is None else hidden:
+            layers.append(SpikingLinear(features, size, neuron, **options))
+            features = size
+        if not layers:
+            raise SpikewrightError("a deep network needs a convolution or a hidden layer")
+        self.layers: Any = nn.ModuleList(layers)
+        self.readout = nn.Linear(features, int(actions) + dueling)
+        """Under `dueling`, its last output is the state's value."""
+        with torch.no_grad():
+            for parameter in self.readout.parameters():
+                parameter /= self.window
+
+    def forward(self, observations: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """[batch, actions]. Input spikes are drawn from `generator`, or from PyTorch's own."""
+        observations = self._checked(observations)
+        if job := self._job(observations, generator):
+            totals = cpu.run(self, *job).transpose(1, 3).flatten(1)
+        else:
+            *_, spikes = self._through_layers(observations, generator)
+            totals = spikes.flatten(2).sum(dim=0, dtype=self.readout.weight.dtype)
+        # Q-values that differ in the third digit are beyond half precision.
+        with torch.autocast(totals.device.type, enabled=False):
+            # A linear layer that is summed over the window is that layer on the mean, times it.
+            return self._advantages(self.readout(totals / self.window) * self.window)
+
+    @torch.no_grad()
+    def calibrate(
+        self, observations: Tensor, rate: float = 0.1, generator: torch.Generator | None = None
+    ) -> None:
+        """Scale each layer's weights in turn, so that `rate` of its spikes are not zero."""
+        signal = self.encode(observations, generator)
+        for layer in self.layers:
+            signal = _as_input(signal, layer)
+            layer.calibrate(signal, rate)
+            signal = layer(signal)
+
+    def firing_rates(self, observations: Tensor) -> list[float]:
+        """For each layer, the share of its spikes that are not zero."""
+        return [positive + negative for positive, negative in self.signed_rates(observations)]
+
+    @torch.no_grad()
+    def signed_rates(
+        self, observations: Tensor, generator: torch.Generator | None = None
+    ) -> list[tuple[float, float]]:
+        """For each layer, the shares of positive and of negative spikes."""
+        observations = self._checked(observations)
+        if job := self._job(observations, generator):
+            pipeline, _ = cpu.forward(self, *job)
+            rates = [stage.output.rates() for stage in pipeline.stages]
+            cpu.release(self, pipeline)
+            return rates
+        return [
+            ((spikes > 0).float().mean().item(), (spikes < 0).float().mean().item())
+            for spikes in self._through_layers(observations, generator)
+        ]
+
+    def encode(self, observations: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """What the first layer gets, [step, batch, ...]: the same as in `forward` for one seed."""
+        observations, dtype = self._checked(observations), self.readout.weight.dtype
+        levels = observations.to(dtype)
+        levels = levels / 255 if observations.dtype == torch.uint8 else levels
+        steps = levels.expand(self.window, *levels.shape)
+        if not isinstance(self.encoder, Bernoulli):
+            return steps
+        if levels.is_cpu and len(levels):
+            seeds = _seeds(len(levels), generator)
+            return cpu.draw(self.encoder, levels, self.window, seeds).to(dtype)
+        lots = torch.rand(steps.shape, generator=generator, device=levels.device)
+        return (lots < self.encoder.chance(levels, torch.exp)).to(dtype)  # type: ignore[no-any-return]
+
+    def export(self, scale: float = 1.0) -> FeedForward:
+        """A copy as plain data, which the engine runs without PyTorch. `scale` multiplies Q."""
+        weights, bias = (
+            self._advantages(each.t()).t() * scale
+            for each in (self.readout.weight, self.readout.bias)
+        )
+        layers = [layer.export() for layer in self.layers]
+        return FeedForward(
+            as_image(self.shape), (*layers, Layer(to_numpy(weights), to_numpy(bias)))
+        )
+
+    def _advantages(self, outputs: Tensor) -> Tensor:
+        """The dueling head. It is linear, so it can be folded into the readout's weights."""
+        if not self.dueling:
+            return outputs
+        advantages, value = outputs[..., :-1], outputs[..., -1:]
+        return value + advantages - advantages.mean(dim=-1, keepdim=True)
+
+    def _through_layers(self, observations: Tensor, generator: Any) -> Iterator[Tensor]:
+        signal = self.encode(observations, generator)
+        for layer in self.layers:
+            signal = _as_input(signal, layer)
+            signal = layer(signal) if self.fused else layer.fire(layer.drive(signal), self.window)
+            yield signal
+
+    def _job(self, observations: Tensor, generator: Any) -> tuple[Any, ...] | None:
+        """The arguments with which the kernels run all layers at once, if they can."""
+        layers = list(self.layers)
+        if not (self.fused and observations.is_cpu and all(map(_is_stock, layers))):
+            return None
+        tensors = [tensor for layer in layers for tensor in layer.tensors()]
+        if not cpu.covers(observations, tensors):
+            return None
+        batch, shape = len(observations), as_image(self.shape)
+        encoder = type(self.encoder) if isinstance(self.encoder, Bernoulli) else None
+        specs, threads = (
+            tuple(layer.spec() for layer in layers),
+            self.threads or torch.get_num_threads(),
+        )
+        plan = Plan(batch, shape, specs, self.window, encoder, threads=threads)
+        inputs = observations.reshape(batch, 1, shape[0], -1)
+        if encoder is None:
+            return plan, inputs, None, tensors
+        return plan, inputs.detach(), _seeds(batch, generator), tensors
+
+    def _checked(self, observations: Any) -> Tensor:
+        observations = torch.as_tensor(observations)
+        if observations.shape[1:] != self.shape:
+            raise SpikewrightError(
+                f"this network takes [batch, {', '.join(map(str, self.shape))}], "
+                f"not {list(observations.shape)}"
+            )
+        if observations.dtype == torch.uint8:
+            return observations
+        return observations.to(self.readout.weight.dtype)
+
+
+def _seeds(count: int, generator: torch.Generator | None) -> Tensor:
+    return torch.randint(2**32, (count,), generator=generator)
+
+
+def _as_input(signal: Tensor, layer: SpikingLayer) -> Tensor:
+    return signal.flatten(2) if layer.weight.ndim == 2 else signal
+
+
+def _is_stock(layer: Any) -> bool:
+    """Whether skipping the layer's own `forward` skips nothing that a user has added."""
+    hooks = (
+        layer._forward_hooks,
+        layer._forward_pre_hooks,
+        layer._backward_hooks,
+        layer._backward_pre_hooks,
+    )
+    is_ours = type(layer) is SpikingLinear or (type(layer) is SpikingConv2d and not layer.padding)
+    return is_ours and layer.fused and not any(hooks)

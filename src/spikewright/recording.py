@@ -1,0 +1,197 @@
+"""A cell's step and its derivative as straight-line source, for fused kernels on any device.
+
+The step runs once on symbols that write down each operation, and the chain rule then runs over
+that list backwards. So no kernel holds a second copy of any neuron. The source defines
+
+    forward(state, drive, params) -> (state, spike)
+    backward(state, drive, params, carry, d_spike) -> (carry, d_drive)
+
+`params` is a tuple of `Cell.parameters`. `carry` holds the gradient of each entry of the state,
+and then a running sum of the gradient of each of `Cell.learned`. Both call `fire`, `abs` and `exp`.
+"""
+
+import hashlib
+import linecache
+import operator
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partialmethod
+from itertools import product
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from spikewright.cell import Cell
+from spikewright.neurons import unfit_step
+
+_TEXT = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "truediv": "{} / {}",
+    "neg": "-{}",
+    "abs": "abs({})",
+    "exp": "exp({})",
+    "fire": "fire({}, {})",
+    "sharp_fire": "fire({}, {})",
+}
+
+
+class Recording(NamedTuple):
+    source: str
+    graded: bool
+    """Whether the cell may send something other than -1, 0 and 1."""
+
+
+@lru_cache(maxsize=256)
+def record(cell: Cell) -> Recording:
+    try:
+        forward, graded = _forward(cell)
+        return Recording(f"{forward}\n\n{_backward(cell)}", graded)
+    except Exception as error:
+        raise unfit_step() from error
+
+
+def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
+    """Run recorded source as a module that is given `names`, once for each `target`."""
+    name = f"spikewright_{target}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module, file = ModuleType(name), f"<{name}>"
+        vars(module).update(names)
+        # Compilers find a function by its module's name, and read its source back.
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        exec(compile(source, file, "exec"), vars(module))
+        sys.modules[name] = module
+    return sys.modules[name]
+
+
+class _Symbol:
+    """A value in the step: an input, or the result of one line."""
+
+    __array_ufunc__ = None  # A NumPy scalar on the left then leaves the operation to us.
+
+    def __init__(self, tape: list["_Symbol"], name: str, varies: bool) -> None:
+        self.tape, self.name, self.varies = tape, name, varies
+        self.operation = ""
+        self.operands: tuple[Any, ...] = ()
+        self.values: set[float] | None = None  # All that it can be, where that is known.
+
+    def apply(self, operation: str, *others: Any, reflected: bool = False) -> "_Symbol":
+        operands = (*others, self) if reflected else (self, *others)
+        varies = any(isinstance(each, _Symbol) and each.varies for each in operands)
+        result = _Symbol(self.tape, f"x{len(self.tape)}", varies)
+        result.operation, result.operands = operation, operands
+        known = [each.values if isinstance(each, _Symbol) else {float(each)} for each in operands]
+        if operation.endswith("fire"):
+            result.values = {0.0, 1.0}
+        elif operation in ("add", "sub", "mul", "neg", "abs") and all(known):
+            compute = getattr(operator, operation)
+            result.values = {compute(*each) for each in product(*filter(None, known))}
+        self.tape.append(result)
+        return result
+
+    def __bool__(self) -> bool:
+        raise TypeError("a step may not branch")
+
+    __add__ = __radd__ = partialmethod(apply, "add")
+    __mul__ = __rmul__ = partialmethod(apply, "mul")
+    __sub__ = partialmethod(apply, "sub")
+    __rsub__ = partialmethod(apply, "sub", reflected=True)
+    __truediv__ = partialmethod(apply, "truediv")
+    __rtruediv__ = partialmethod(apply, "truediv", reflected=True)
+    __neg__ = partialmethod(apply, "neg")
+    __abs__ = partialmethod(apply, "abs")
+
+
+class _Step:
+    """One run of the step on symbols."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.tape: list[_Symbol] = []
+        self.before = [self.given(f"state[{entry}]") for entry in range(len(cell.rest))]
+        self.drive = self.given("drive")
+        names = enumerate(cell.parameters)
+        self.params = SimpleNamespace(
+            **{name: _Symbol(self.tape, f"params[{index}]", False) for index, name in names}
+        )
+        self.after, self.spike = cell.step(
+            tuple(self.before),
+            self.drive,
+            self.params,
+            self.caller("fire"),
+            self.caller("sharp_fire"),
+        )
+
+    def given(self, name: str) -> _Symbol:
+        return _Symbol(self.tape, name, True)
+
+    def caller(self, function: str) -> Callable[..., Any]:
+        return lambda first, *others: self.varying(first).apply(function, *others)
+
+    def varying(self, value: Any) -> Any:
+        """`value` with one entry for each neuron, as a compiler needs whatever a step returns."""
+        return value if isinstance(value, _Symbol) and value.varies else self.drive * 0 + value
+
+    def source(self, signature: str, entries: Iterable[Any], last: Any) -> str:
+        listed = "".join(f"{self.varying(entry).name}, " for entry in entries)
+        result = f"return ({listed}), {self.varying(last).name}"
+        lines = [
+            f"{each.name} = {_TEXT[each.operation].format(*map(_spelling, each.operands))}"
+            for each in self.tape
+        ]
+        return "\n    ".join([f"def {signature}:", *lines, result]) + "\n"
+
+
+def _spelling(operand: Any) -> str:
+    return operand.name if isinstance(operand, _Symbol) else repr(float(operand))
+
+
+def _forward(cell: Cell) -> tuple[str, bool]:
+    step = _Step(cell)
+    graded = not (step.varying(step.spike).values or {0.5}) <= {-1.0, 0.0, 1.0}
+    return step.source("forward(state, drive, params)", step.after, step.spike), graded
+
+
+def _backward(cell: Cell) -> str:
+    step = _Step(cell)
+    learned = [getattr(step.params, name) for name in cell.learned]
+    gradients: dict[_Symbol, Any] = {}
+
+    def credit(value: Any, gradient: Any) -> None:
+        if isinstance(value, _Symbol):
+            gradients[value] = gradients[value] + gradient if value in gradients else gradient
+
+    lines = list(step.tape)
+    for entry, value in enumerate([*step.after, *learned]):
+        credit(value, step.given(f"carry[{entry}]"))
+    credit(step.spike, step.given("d_spike"))
+    for line in reversed(lines):
+        if line in gradients:
+            shares = _chain_rule(line, gradients[line], cell, step)
+            for operand, share in zip(line.operands, shares, strict=False):
+                credit(operand, share)
+    carry = [gradients.get(value, 0) for value in [*step.before, *learned]]
+    signature = "backward(state, drive, params, carry, d_spike)"
+    return step.source(signature, carry, gradients.get(step.drive, 0))
+
+
+def _chain_rule(line: _Symbol, gradient: Any, cell: Cell, step: _Step) -> tuple[Any, ...]:
+    """The gradient of each operand of a line. Compilers drop those that lead nowhere."""
+    first, second = line.operands[0], line.operands[-1]
+    match line.operation:
+        case "add":
+            return gradient, gradient
+        case "sub":
+            return gradient, -gradient
+        case "mul":
+            return gradient * second, gradient * first
+        case "truediv":
+            return gradient / second, -gradient * line / second
+        case "neg":
+            return (-gradient,)
+        case "abs":
+            fire = step.caller("sharp_fire")
+            return (gradient * (fire(first, 0) - fire(-first, 0)),)
+        case "fire":
+            share = gradient * cell.slope(first - second, step.params, step.caller("exp"))
+            return share, -share
+    return ()
