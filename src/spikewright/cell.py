@@ -1,7 +1,7 @@
 """A neuron as a deep layer runs it: with its synapse, its units and its surrogate gradient."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -50,9 +50,19 @@ class Cell:
         return self.neuron.parameters() | {"unit_current": current, "per_potential": 1 / potential}
 
     @cached_property
+    def fields(self) -> dict[str, tuple[str, ...]]:
+        """The neuron's learned fields, each with the parameters that it sets."""
+        return self.neuron.learned()
+
+    @cached_property
     def learned(self) -> tuple[str, ...]:
         """The parameters that get a gradient."""
-        return tuple(name for names in self.neuron.learned().values() for name in names)
+        return tuple(name for names in self.fields.values() for name in names)
+
+    def tuned(self, gains: Sequence[Any]) -> list[Any]:
+        """The values of `learned`, once each of `fields` is multiplied by its gain."""
+        pairs = zip(self.fields.values(), gains, strict=True)
+        return [self.parameters[name] * gain for names, gain in pairs for name in names]
 
     def step(
         self, state: State, drive: Any, params: Any, fire: Fire, sharp_fire: Fire

@@ -14,6 +14,13 @@ _WORD, _LONG = ir.IntType(WIDTH), ir.IntType(64)
 _WORDS = ir.VectorType(_WORD, WIDTH)
 
 
+class _BFloat16(ir.HalfType):  # type: ignore[misc]
+    """LLVM has this type, and llvmlite has no name for it."""
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
     return context.make_array(kind)(context, builder, array).data
 
@@ -92,6 +99,64 @@ def uniform(_: Any, counter: Any) -> Any:
         return builder.fmul(top, ir.Constant(floats, [2.0**-24] * WIDTH))
 
     return Lanes(types.float32)(types.uint32), emit
+
+
+@intrinsic
+def transpose_tile(_: Any, source: Any, source_starts: Any, target: Any, target_starts: Any) -> Any:
+    """Read `WIDTH` rows of lanes that start at those entries, and write their columns as rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = [_data(context, builder, *each) for each in zip(signature.args, values, strict=True)]
+        lanes = context.get_value_type(Lanes(source.dtype)).as_pointer()
+
+        def row(array: Any, starts: Any, number: int) -> Any:
+            start = builder.load(builder.gep(starts, [_LONG(number)]))
+            return builder.bitcast(builder.gep(array, [start]), lanes)
+
+        rows = [builder.load(row(*data[:2], number), align=4) for number in range(WIDTH)]
+        half = WIDTH // 2
+        weaves = [[first + i // 2 + i % 2 * WIDTH for i in range(WIDTH)] for first in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(upper, lower, ir.Constant(_WORDS, weave))
+                for upper, lower in zip(rows[:half], rows[half:], strict=True)
+                for weave in weaves
+            ]
+        for number, column in enumerate(rows):
+            builder.store(column, row(*data[2:], number), align=4)
+
+    return types.void(source, source_starts, target, target_starts), emit
+
+
+@intrinsic
+def dot_add(_: Any, factors: Any, row: Any, sums: Any) -> Any:
+    """`multiply_add` for pairs of bfloat16 in uint32, which adds both products. Needs AVX512-BF16."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats, halves = ir.VectorType(ir.FloatType(), 16), ir.VectorType(_BFloat16(), 32)
+        kind = ir.FunctionType(floats, [floats, halves, halves])
+        name = "llvm.x86.avx512bf16.dpbf16ps.512"
+        dot = cgutils.get_or_insert_function(builder.module, kind, name)
+
+        def lanes(vector: Any, other: Any, places: Any) -> Any:
+            order = ir.Constant(ir.VectorType(_WORD, len(places)), list(places))
+            return builder.shuffle_vector(vector, other, order)
+
+        parts, results = (range(16), range(16, WIDTH)), []
+        for factor, total in zip(
+            *(cgutils.unpack_tuple(builder, v) for v in values[::2]), strict=True
+        ):
+            one = builder.insert_element(ir.Constant(_WORDS, None), factor, _WORD(0))
+            spread = builder.bitcast(lanes(one, one, [0] * 16), halves)
+            pairs = (builder.bitcast(lanes(values[1], values[1], part), halves) for part in parts)
+            low, high = (
+                builder.call(dot, [lanes(total, total, part), pair, spread])
+                for part, pair in zip(parts, pairs, strict=True)
+            )
+            results.append(lanes(low, high, range(WIDTH)))
+        return context.make_tuple(builder, sums, results)
+
+    return sums(factors, row, sums), emit
 
 
 @inline

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from spikewright.encoders import Bernoulli
-from spikewright.engine.deep.pipeline import Pipeline, Plan, Values
+from spikewright.engine.deep.pipeline import Pipeline, Plan
 from spikewright.engine.deep.signals import Signal
+from spikewright.engine.deep.stage import Values
 from spikewright.layers import as_image
 
 _IDLE_PIPELINES = 4
@@ -42,7 +43,7 @@ def run(
 ) -> Tensor:
     """From [sample, step, channel, position] to [sample, position, step, channel].
 
-    `tensors` are each layer's weights, bias and learned parameters in turn.
+    `tensors` are each layer's weights, bias and log-gains in turn.
     """
     if torch.is_grad_enabled() and any(each.requires_grad for each in (inputs, *tensors)):
         plan = plan._replace(learning=True, input_gradient=inputs.requires_grad)
@@ -60,17 +61,14 @@ def forward(
     tensors: Sequence[Tensor],
 ) -> tuple[Pipeline, Tensor]:
     """The outputs, and the pipeline that made them, which the caller may `release`."""
-    pipeline, arrays = _acquire(owner, plan), (each.detach().numpy() for each in tensors)
-    pipeline.load(
-        [
-            Values(
-                np.ascontiguousarray(next(arrays)),
-                next(arrays),
-                [next(arrays).item() for _ in spec.cell.learned],
-            )
-            for spec in plan.layers
-        ]
-    )
+    pipeline, remaining, layers = _acquire(owner, plan), iter(tensors), []
+    for spec in plan.layers:
+        weights, bias = (next(remaining).detach().contiguous().numpy() for _ in range(2))
+        learned = spec.cell.tuned(
+            [np.exp(np.float32(next(remaining).item())) for _ in spec.cell.fields]
+        )
+        layers.append(Values(weights, bias, learned))
+    pipeline.load(layers)
     given = inputs.detach().contiguous().numpy()
     outputs = pipeline.forward(given, None if seeds is None else seeds.numpy())
     return pipeline, torch.from_numpy(outputs.copy())
@@ -109,19 +107,19 @@ class _Layers(torch.autograd.Function):
         context: Any, owner: torch.nn.Module, plan: Plan, seeds: Tensor | None, *tensors: Tensor
     ) -> Tensor:
         context.pipeline, outputs = forward(owner, plan, tensors[0], seeds, tensors[1:])
-        context.save_for_backward(*tensors[1:])
         weakref.finalize(context, release, owner, context.pipeline).atexit = False
         return outputs
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        saved = context.saved_tensors  # Raises if a parameter has been changed since.
         layers, inputs = context.pipeline.backward(gradient.numpy())
-        arrays = [each for weights, bias, learned in layers for each in (weights, bias, *learned)]
-        pairs = zip(arrays, saved, strict=True)
-        return (
-            *(None, None, None),
-            None if inputs is None else torch.from_numpy(inputs).permute(0, 2, 3, 1),
-            *(torch.from_numpy(np.asarray(array).reshape(like.shape)) for array, like in pairs),
-        )
+        results = [None if inputs is None else torch.from_numpy(inputs).permute(0, 2, 3, 1)]
+        for stage, (weights, bias, learned) in zip(context.pipeline.stages, layers, strict=True):
+            # The derivative of a value in its log-gain is that value.
+            shares = dict(zip(stage.cell.learned, np.multiply(learned, stage.learned), strict=True))
+            gains = [sum(shares[name] for name in names) for names in stage.cell.fields.values()]
+            results += [
+                torch.from_numpy(np.asarray(each, np.float32)) for each in (weights, bias, *gains)
+            ]
+        return None, None, None, *results

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spikewright.cell import SLOPES, Cell, Surrogate
-from spikewright.engine.deep.pipeline import Plan, Spec
+from spikewright.engine.deep.pipeline import Plan
+from spikewright.engine.deep.stage import Spec
 from spikewright.errors import SpikewrightError, unknown
 from spikewright.layers import MAX_WEIGHTS, Layer, as_image, output_shape
 from spikewright.neurons import Neuron
@@ -38,10 +39,9 @@ class SpikingLayer(nn.Module):
         bound = math.prod(shape[1:]) ** -0.5  # As PyTorch's own layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
-        self.log_gains = nn.ParameterDict(
-            {name: nn.Parameter(torch.zeros(())) for name in self.cell.neuron.learned()}
-        )
-        """A learned threshold is the neuron's own times exp(log_gain), so it stays positive."""
+        # A learned threshold is the neuron's own times exp(log_gain), so it stays positive.
+        for field in self.cell.fields:
+            self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
 
     def forward(self, inputs: Tensor) -> Tensor:
         self._check(inputs)
@@ -65,12 +65,14 @@ class SpikingLayer(nn.Module):
 
     def fire(self, drive: Tensor, window: int) -> Tensor:
         """The spikes under `drive`, which may have one step for the whole window."""
-        return plain.fire(self.cell, drive, self._learned(), window)
+        return plain.fire(
+            self.cell, drive, self.cell.tuned([gain.exp() for gain in self._log_gains()]), window
+        )
 
     def thresholds(self) -> dict[str, Tensor]:
         """The present value of each of the neuron's fields that is learned."""
-        neuron = self.cell.neuron
-        return {name: getattr(neuron, name) * gain.exp() for name, gain in self.log_gains.items()}
+        pairs = zip(self.cell.fields, self._log_gains(), strict=True)
+        return {field: getattr(self.cell.neuron, field) * gain.exp() for field, gain in pairs}
 
     @torch.no_grad()
     def calibrate(self, inputs: Tensor, rate: float = 0.1) -> None:
@@ -95,15 +97,15 @@ class SpikingLayer(nn.Module):
                 f"no weights make a layer of {self.cell.neuron.name} neurons fire at a rate of "
                 f"{rate:g} within {len(drive)} steps; ask for a lower rate or a longer window"
             )
-        self.weight *= 2**high
-        self.bias *= 2**high
+        self.weight.mul_(2**high)
+        self.bias.mul_(2**high)
 
     def spec(self) -> Spec:
         return Spec(self.cell, tuple(self.weight.shape), self.stride)
 
     def tensors(self) -> list[Tensor]:
         """What the kernels take."""
-        return [self.weight, self.bias, *self._learned()]
+        return [self.weight, self.bias, *self._log_gains()]
 
     def trained_neuron(self) -> Neuron:
         """The neuron, with the thresholds that it has learned."""
@@ -119,9 +121,8 @@ class SpikingLayer(nn.Module):
         sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
         return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
 
-    def _learned(self) -> list[Tensor]:
-        values, fields = self.thresholds(), self.cell.neuron.learned()
-        return [values[field] for field, names in fields.items() for _ in names]
+    def _log_gains(self) -> list[Tensor]:
+        return [getattr(self, f"log_gain_{field}") for field in self.cell.fields]
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return inputs

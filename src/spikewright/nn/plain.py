@@ -17,7 +17,7 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     values = cell.parameters | dict(zip(cell.learned, learned, strict=True))
     params, dtype = SimpleNamespace(**values), drive.dtype
 
-    def sharp(potential: Tensor, threshold: Any) -> Tensor:
+    def sharp(potential: Tensor, threshold: Any) -> Any:
         return (potential >= threshold).to(dtype)
 
     def smooth(potential: Tensor, threshold: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ class SpikingQNetwork(nn.Module):
 
     fused = True
     """Set to False for plain PyTorch."""
+    bfloat16 = True
+    """Whether large layers pass gradients down in bfloat16, on a CPU that has it."""
     threads: int | None = None
     """For the CPU kernels. By default, PyTorch's number."""
 
@@ -74,7 +77,7 @@ class SpikingQNetwork(nn.Module):
         """Under `dueling`, its last output is the state's value."""
         with torch.no_grad():
             for parameter in self.readout.parameters():
-                parameter /= self.window
+                parameter.div_(self.window)
 
     def forward(self, observations: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """[batch, actions]. Input spikes are drawn from `generator`, or from PyTorch's own."""
@@ -85,9 +88,14 @@ class SpikingQNetwork(nn.Module):
             *_, spikes = self._through_layers(observations, generator)
             totals = spikes.flatten(2).sum(dim=0, dtype=self.readout.weight.dtype)
         # Q-values that differ in the third digit are beyond half precision.
-        with torch.autocast(totals.device.type, enabled=False):
-            # A linear layer that is summed over the window is that layer on the mean, times it.
-            return self._advantages(self.readout(totals / self.window) * self.window)
+        kind = totals.device.type
+        with (
+            torch.autocast(kind, enabled=False)
+            if torch.is_autocast_enabled(kind)
+            else nullcontext()
+        ):
+            weights, bias = self.readout.weight, self.readout.bias
+            return self._advantages(torch.addmm(bias, totals, weights.t(), beta=self.window))
 
     @torch.no_grad()
     def calibrate(
@@ -173,7 +181,9 @@ class SpikingQNetwork(nn.Module):
             tuple(layer.spec() for layer in layers),
             self.threads or torch.get_num_threads(),
         )
-        plan = Plan(batch, shape, specs, self.window, encoder, threads=threads)
+        plan = Plan(
+            batch, shape, specs, self.window, encoder, bfloat16=self.bfloat16, threads=threads
+        )
         inputs = observations.reshape(batch, 1, shape[0], -1)
         if encoder is None:
             return plan, inputs, None, tensors
@@ -188,7 +198,7 @@ class SpikingQNetwork(nn.Module):
             )
         if observations.dtype == torch.uint8:
             return observations
-        return observations.to(self.readout.weight.dtype)
+        return observations.to(self.readout.weight.dtype)  # type: ignore[no-any-return]
 
 
 def _seeds(count: int, generator: torch.Generator | None) -> Tensor:

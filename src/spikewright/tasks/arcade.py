@@ -39,7 +39,7 @@ def recorded_arguments(spec: EnvSpec | None) -> dict[str, Any]:
 def maker_for(spec: EnvSpec) -> Callable[..., Env]:
     """What stands in for `gymnasium.make`."""
     makers = {"ale_py.env:AtariEnv": _make_atari, "minatar.gym:BaseEnv": _make_minatar}
-    return makers.get(str(spec.entry_point), gymnasium.make)  # type: ignore[return-value]
+    return makers.get(str(spec.entry_point), gymnasium.make)
 
 
 def _make_atari(spec: EnvSpec, frameskip: Any = _FRAME_SKIP, **arguments: Any) -> Env:

@@ -11,8 +11,9 @@ from spikewright.cell import Cell
 from spikewright.decoders import Greedy
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli
-from spikewright.engine.deep.pipeline import Pipeline, Plan, Spec, Values
+from spikewright.engine.deep.pipeline import Pipeline, Plan
 from spikewright.engine.deep.sensor import sensor_for
+from spikewright.engine.deep.stage import Spec, Values
 from spikewright.layers import FeedForward, fan_out
 from spikewright.scaling import Scaling
 
@@ -80,7 +81,7 @@ class DeepController:
             frames[:] = self._sensor.read(observation)
         self._started, self._seed = True, (self._seed + _SEED_STRIDE) % 2**32
         totals = self._pipeline.forward(self._inputs, (self._seed,))
-        return self._readout @ totals.ravel() + self._offsets  # type: ignore[no-any-return]
+        return self._readout @ totals.ravel() + self._offsets
 
     def act(self, observation: Any) -> Any:
         choice = int(self.values(observation).argmax())

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.engine.lanes import WIDTH, load, multiply_add, store, zeros_like
-from spikewright.engine.primitives import pick
+from spikewright.engine.lanes import load, multiply_add, store, zeros_like
+from spikewright.engine.primitives import dot_add, pick, transpose_tile
 
 
 @inline
@@ -17,71 +18,66 @@ def _tile_of(table: Any, first: int, last: int, tile: Any) -> Any:
     return tile
 
 
-@Kernel
-def multiply(
-    left: Any,
-    rows: Any,
-    terms: Any,
-    right: Any,
-    columns: Any,
-    stride: int,
-    result: Any,
-    result_rows: Any,
-    result_columns: Any,
-    add: bool,
-    tile: Any,
-) -> None:
-    """A matrix product whose operands are found through tables, so it is any convolution too.
+def _product(accumulate: Any) -> Kernel:
+    def multiply(
+        left: Any,
+        rows: Any,
+        terms: Any,
+        right: Any,
+        columns: Any,
+        stride: int,
+        result: Any,
+        result_rows: Any,
+        result_columns: Any,
+        add: bool,
+        tile: Any,
+    ) -> None:
+        """A matrix product whose operands are found through tables, so any convolution too.
 
-    result[result_rows[r] + result_columns[c]] is the sum over k of
-    left[rows[r] + terms[k]] × right[columns[c] + k × stride]. `left` is indexed by number, and the
-    others by row of lanes.
-    """
-    for column in range(len(columns)):
-        for first in range(0, len(rows), len(tile)):
-            sources = _tile_of(rows, first, len(rows) - 1, tile)
-            targets = _tile_of(result_rows, first, len(rows) - 1, tile)
-            sums, row = zeros_like(tile), columns[column]
-            if add:
+        result[result_rows[r] + result_columns[c]] is the sum over k of
+        left[rows[r] + terms[k]] × right[columns[c] + k × stride]. `left` is indexed by number, and
+        the others by row of lanes.
+        """
+        for column in range(len(columns)):
+            for first in range(0, len(rows), len(tile)):
+                sources = _tile_of(rows, first, len(rows) - 1, tile)
+                targets = _tile_of(result_rows, first, len(rows) - 1, tile)
+                sums, row = zeros_like(tile), columns[column]
+                if add:
+                    for entry in range(len(tile)):
+                        before = load(result, targets[entry] + result_columns[column])
+                        sums = tuple_setitem(sums, entry, before)
+                for term in range(len(terms)):
+                    sums = accumulate(pick(left, sources, terms[term]), load(right, row), sums)
+                    row += stride
                 for entry in range(len(tile)):
-                    before = load(result, targets[entry] + result_columns[column])
-                    sums = tuple_setitem(sums, entry, before)
-            for term in range(len(terms)):
-                sums = multiply_add(pick(left, sources, terms[term]), load(right, row), sums)
-                row += stride
-            for entry in range(len(tile)):
-                store(result, targets[entry] + result_columns[column], sums[entry])
+                    store(result, targets[entry] + result_columns[column], sums[entry])
+
+    return Kernel(multiply, accumulate)
+
+
+@inline
+def _in_float32(factors: Any, row: Any, sums: Any) -> Any:
+    return multiply_add(factors, row, sums)
+
+
+@inline
+def _in_pairs(factors: Any, row: Any, sums: Any) -> Any:
+    return dot_add(factors, row, sums)
+
+
+multiply, multiply_pairs = _product(_in_float32), _product(_in_pairs)
 
 
 @Kernel
-def pack(weights: Any, blocks: Any, taps: Any, span: int, packed: Any) -> None:
-    """From [neuron, input] to rows of lanes, one lane for each neuron."""
-    for block in range(len(blocks)):
-        own = weights[block * WIDTH : (block + 1) * WIDTH]
-        for source in range(len(taps)):
-            row = packed[blocks[block] + taps[source] * span]
-            for lane in range(len(own)):
-                row[lane] = own[lane, source]
+def halve(numbers: Any, halves: Any) -> None:
+    """Round float32, given as uint32, to bfloat16."""
+    for place in range(len(halves)):
+        halves[place] = (numbers[place] + np.uint32(0x8000)) >> np.uint32(16)
 
 
 @Kernel
-def unpack(weights: Any, blocks: Any, taps: Any, span: int, packed: Any) -> None:
-    """`pack` in reverse."""
-    for block in range(len(blocks)):
-        own = weights[block * WIDTH : (block + 1) * WIDTH]
-        for source in range(len(taps)):
-            row = packed[blocks[block] + taps[source] * span]
-            for lane in range(len(own)):
-                own[lane, source] = row[lane]
-
-
-@Kernel
-def pack_transposed(weights: Any, first: int, packed: Any) -> None:
-    """From [neuron, channel, place] to [place, block, first + neuron, lane]: a lane is a channel."""
-    for neuron in range(len(weights)):
-        for block in range(packed.shape[1]):
-            own = weights[neuron, block * WIDTH : (block + 1) * WIDTH]
-            for place in range(len(packed)):
-                row = packed[place, block, first + neuron]
-                for lane in range(len(own)):
-                    row[lane] = own[lane, place]
+def transpose(source: Any, source_starts: Any, target: Any, target_starts: Any) -> None:
+    """For each square tile, `starts[tile, row]` say at which entries its rows begin."""
+    for tile in range(len(source_starts)):
+        transpose_tile(source, source_starts[tile], target, target_starts[tile])

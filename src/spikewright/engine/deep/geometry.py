@@ -6,22 +6,26 @@ one input of a patch, numbered [row, column, channel]. Weights are [group, tap, 
 a group is as many blocks as stay in registers while a patch is summed.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from llvmlite import binding
+from numba.core import codegen, config
 from numpy.typing import NDArray
 
-from spikewright.engine.lanes import WIDTH
+from spikewright.engine.lanes import WIDTH, zeros
 from spikewright.layers import Shape, kernel_size, output_shape
 
 Table = NDArray[np.int64]
 
+_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+).split(",")
+HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 # AVX-512 holds 16 blocks in its registers; AVX2 and NEON hold 4.
-_ROOMY = bool(binding.get_host_cpu_features().get("avx512f"))
-TILE = 8 if _ROOMY else 3
-_MAX_SPAN = 4 if _ROOMY else 2
+TILE, _MAX_SPAN = (8, 4) if "+avx512f" in _FEATURES else (3, 2)
+_CACHED_WEIGHTS = 2**18
 
 
 def padded(channels: int) -> int:
@@ -54,7 +58,8 @@ class Geometry:
     @cached_property
     def span(self) -> tuple[int, ...]:
         """One entry for each block of a group."""
-        return (0,) * int(np.gcd(self.blocks, _MAX_SPAN))
+        widest = _MAX_SPAN if self.taps * _MAX_SPAN * WIDTH <= _CACHED_WEIGHTS else 2
+        return (0,) * math.gcd(self.blocks, widest)
 
     @cached_property
     def patch(self) -> Table:
@@ -71,7 +76,7 @@ class Geometry:
         """For each output position, how far its patch lies from the first."""
         _, rows, columns = self.output
         corners = np.add.outer(np.arange(rows) * self.shape[2], np.arange(columns))
-        return corners.ravel() * self.stride
+        return np.ravel(corners * self.stride)
 
     def segments(self, bits: int) -> Table:
         """A patch as runs of at most `bits` spikes: [run, (first bit, mask, first tap)]."""
@@ -102,8 +107,40 @@ class Geometry:
         return np.asarray(group * self.taps * len(self.span) + block)
 
     @cached_property
-    def weight_taps(self) -> Table:
-        """For each of a neuron's weights in PyTorch's order, its tap."""
-        return np.add.outer(
+    def weight_rows(self) -> int:
+        return self.blocks * self.taps
+
+    def new_weights(self) -> NDArray[np.float32]:
+        """Zeros. One more row follows them in memory, for the padding of `matrix` to end up in."""
+        return zeros((self.weight_rows + 1, WIDTH))[:-1].reshape(
+            -1, self.taps, len(self.span), WIDTH
+        )
+
+    @cached_property
+    def matrix(self) -> tuple[int, int]:
+        """The shape of weights[neuron, input] in PyTorch's order, padded to whole tiles."""
+        return self.blocks * WIDTH, padded(math.prod(self.weights[1:]))
+
+    @cached_property
+    def tiles(self) -> tuple[Table, Table]:
+        """Where each square tile's rows start in that matrix, and its columns in the weights."""
+        neurons, inputs = self.matrix
+        firsts = np.arange(neurons).reshape(-1, 1, WIDTH) * inputs
+        in_matrix = firsts + np.arange(0, inputs, WIDTH)[:, None]
+        taps = np.add.outer(
             np.arange(self.shape[0]), np.arange(self.patch.size) * self.pitch
         ).ravel()
+        rows = np.full((self.blocks, inputs), self.weight_rows)
+        rows[:, : len(taps)] = np.add.outer(self.weight_blocks, taps * len(self.span))
+        return in_matrix.reshape(-1, WIDTH), rows.reshape(-1, WIDTH) * WIDTH
+
+    def transposed_tiles(self, packing: int) -> tuple[Table, Table]:
+        """The same from the weights to [block of taps, neuron, tap].
+
+        With a `packing` of 2, the weights are pairs of bfloat16, and so a tile spans two blocks.
+        """
+        blocks, taps = self.weight_blocks[::packing], np.arange(self.taps) * len(self.span)
+        sources = taps.reshape(-1, 1, WIDTH) + blocks[:, None]
+        return sources.reshape(-1, WIDTH) * WIDTH // packing, np.arange(sources.size).reshape(
+            -1, WIDTH
+        ) * WIDTH

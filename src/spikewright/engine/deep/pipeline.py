@@ -5,32 +5,24 @@ summed by one thread, in the order of the batch.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.cell import Cell
 from spikewright.encoders import Bernoulli
-from spikewright.engine.deep.firing import firing
 from spikewright.engine.deep.geometry import Geometry, padded
+from spikewright.engine.deep.gradients import InputGradient, WeightGradient
 from spikewright.engine.deep.signals import Signal
+from spikewright.engine.deep.stage import Spec, Stage, Values, chunks
 from spikewright.engine.deep.synapses import Floats, Synapses
 from spikewright.engine.deep.team import Share, together
 from spikewright.engine.lanes import WIDTH, zeros
 from spikewright.layers import Shape
-from spikewright.recording import record
 
-_CHUNK_BYTES = 2**23  # The currents of the samples that pass through all layers together.
-_WORK_PER_THREAD = 2**25  # Synapse steps that repay waking a thread.
-
-
-class Spec(NamedTuple):
-    cell: Cell
-    weights: tuple[int, ...]
-    stride: int
+_RETRACED_AT_ONCE = 2**21  # Neuron steps that go back through all layers together.
+_WORK_PER_THREAD = 2**26  # Synapse steps that repay waking a thread.
 
 
 class Plan(NamedTuple):
@@ -47,116 +39,40 @@ class Plan(NamedTuple):
     """Whether the output is each neuron's total, or its spike in every step."""
     learning: bool = False
     input_gradient: bool = False
+    bfloat16: bool = False
     threads: int = 1
-
-
-class Values(NamedTuple):
-    """What a layer holds, or the gradient of it."""
-
-    weights: Floats
-    bias: Floats
-    learned: Sequence[float]
-    """As `Cell.learned`."""
-
-
-class Stage:
-    """One layer: its synapses and its neurons."""
-
-    def __init__(self, spec: Spec, signal: Signal, plan: Plan, drawn: bool, last: bool) -> None:
-        self.cell, recording = spec.cell, record(spec.cell)
-        self.geometry = geometry = Geometry(
-            signal.shape, signal.pitch, signal.steps, spec.weights, spec.stride
-        )
-        self.synapses, self._kernels = Synapses(geometry, signal, drawn), firing(recording.source)
-        self.output = Signal(
-            plan.samples,
-            geometry.output,
-            geometry.blocks * WIDTH,
-            plan.window,
-            spikes=not recording.graded,
-            numbers=recording.graded,
-        )
-        self.sample_shape = (geometry.positions, geometry.steps, geometry.blocks, WIDTH)
-        kept = 1 if last and plan.summed else plan.window * (last or recording.graded)
-        shape = (plan.samples, geometry.positions, kept, geometry.blocks, WIDTH)
-        self.numbers = self.output.values.reshape(shape) if kept and not last else zeros(shape)
-        self._rest, self._carried = (0,) * len(self.cell.rest), (0,) * len(self.cell.learned)
-        self._bias = zeros((geometry.blocks + len(self._rest), WIDTH))  # The rest state follows.
-        self._bias[geometry.blocks :] = np.array(self.cell.rest)[:, None]
-        self._defaults = {name: np.float32(value) for name, value in self.cell.parameters.items()}
-
-    def load(self, values: Values) -> None:
-        self.weights = values.weights.reshape(len(values.weights), -1)
-        self._bias.reshape(-1)[: len(self.weights)] = values.bias
-        learned = zip(self.cell.learned, map(np.float32, values.learned), strict=True)
-        self._params = tuple((self._defaults | dict(learned)).values())
-
-    def forward(self, samples: slice, currents: Floats) -> None:
-        self.synapses.forward(samples, currents)
-        output, cell = self.output, (self._bias, self._params, self._rest)
-        results = output.bits[samples], output.counts[samples], self.numbers[samples]
-        self._kernels.forward(currents, *cell, output.shape[0], *results)
-
-    def backward(self, samples: slice, errors: Floats, history: Floats) -> None:
-        """Turn the currents into their gradient, given that of the output."""
-        cell = self._bias, self._params, self._rest
-        carried = self._rest + self._carried
-        self._kernels.backward(
-            self.currents[samples], *cell, errors, history, self.sums[samples], carried
-        )
-
-    def gradient(self, weights: Floats) -> Values:
-        totals, blocks = self.sums.sum(axis=0), self.geometry.blocks
-        learned = totals[blocks + len(self._rest) :].sum(axis=1)
-        return Values(weights, totals.reshape(-1)[: len(weights)], learned)
-
-    @cached_property
-    def currents(self) -> Floats:
-        return zeros((len(self.numbers), *self.sample_shape))
-
-    @cached_property
-    def sums(self) -> Floats:
-        return zeros((len(self.numbers), len(self._bias) + len(self._carried), WIDTH))
 
 
 class Pipeline:
     def __init__(self, plan: Plan) -> None:
-        self.plan, (channels, height, width) = plan, plan.shape
-        drawn, varying = plan.encoder is not None, not plan.constant
-        pitch = padded(channels) if varying or plan.input_gradient else channels
+        self.plan, drawn, varying = plan, plan.encoder is not None, not plan.constant
+        pitch = padded(plan.shape[0]) if varying or plan.input_gradient else plan.shape[0]
         steps = plan.window if drawn or varying else 1
-        self.input = Signal(
+        self.input = signal = Signal(
             plan.samples, plan.shape, pitch, steps, spikes=drawn or varying, numbers=not drawn
         )
         self.stages: list[Stage] = []
-        for number, spec in enumerate(plan.layers):
-            signal = self.stages[-1].output if number else self.input
-            last = number == len(plan.layers) - 1
-            self.stages.append(Stage(spec, signal, plan, drawn and not number, last))
+        for number, spec in enumerate(plan.layers, 1):
+            geometry = Geometry(signal.shape, signal.pitch, signal.steps, spec.weights, spec.stride)
+            synapses = Synapses(geometry, signal, drawn and number == 1)
+            kept = (1 if plan.summed else plan.window) * (number == len(plan.layers))
+            self.stages.append(Stage(spec, synapses, plan.window, kept, plan.learning))
+            signal = self.stages[-1].output
 
-        sizes = [math.prod(stage.sample_shape) for stage in self.stages]
-        work = sum(size * s.geometry.taps for size, s in zip(sizes, self.stages, strict=True))
+        work = sum(math.prod(s.sample_shape) * s.synapses.geometry.taps for s in self.stages)
         self._members = max(1, min(plan.threads, work * plan.samples // _WORK_PER_THREAD))
-        self._chunk = min(
-            max(1, _CHUNK_BYTES // (4 * sum(sizes))), -(-plan.samples // self._members)
-        )
-        self._scratch: dict[tuple[Any, ...], Floats] = {}
-        # Made now, since threads that met a missing buffer would each make their own.
-        for stage in self.stages if plan.learning else ():
-            stage.currents, stage.sums, stage.synapses.gradient, stage.synapses.transposed  # noqa: B018
-        if not drawn:
-            self.input.values  # noqa: B018
-        self._spent = False
+        last = self.stages[-1].numbers
+        self._outputs = last.reshape(*last.shape[:3], -1)[..., : signal.shape[0]]
+        self._way_back = _WayBack(plan, self.stages) if plan.learning else None
 
     def load(self, layers: Sequence[Values]) -> None:
-        for stage, values in zip(self.stages, layers, strict=True):
-            stage.load(values)
-
-        def pack(share: Share) -> None:
+        def load(share: Share) -> None:
             for stage in self.stages:
-                stage.synapses.load(stage.weights, share)
+                stage.synapses.load(share)
 
-        together(self._members, pack)
+        for stage, values in zip(self.stages, layers, strict=True):
+            stage.accept(values)
+        together(self._members, load)
         for stage in self.stages:
             stage.synapses.finish_loading()
 
@@ -167,89 +83,86 @@ class Pipeline:
         """
 
         def run(share: Share) -> None:
-            for samples in self._chunks(share):
-                if self.plan.encoder is None:
-                    self.input.take(inputs, samples)
-                else:
-                    self.input.draw(self.plan.encoder.chance, inputs, seeds, samples)
-                self._propagate(samples, share)
+            if self.plan.encoder is None:
+                self.input.take(inputs, share.of(len(inputs)))
+            else:
+                self.input.draw(self.plan.encoder.chance, inputs, seeds, share.of(len(inputs)))
+            self._propagate(share)
 
-        together(self._members, run)
-        self._spent, last = False, self.stages[-1]
-        return last.numbers.reshape(*last.numbers.shape[:3], -1)[..., : last.output.shape[0]]
+        together(min(self._members, len(inputs)), run)
+        self._spent = False
+        return self._outputs
 
     def backward(self, gradient: Floats) -> tuple[list[Values], Floats | None]:
         """The gradients of each layer and of the input, given that of `forward`'s result."""
-        plan, stages, members = self.plan, self.stages, self._members
-        errors = self._buffer("errors", stages[-1].numbers.shape)
-        errors.reshape(*errors.shape[:3], -1)[..., : gradient.shape[-1]] = gradient
-        passing = stages if plan.input_gradient else stages[1:]
-        into_input = zeros(self.input.values.shape) if plan.input_gradient else None
-        results = [np.empty_like(stage.weights) for stage in stages]
+        assert self._way_back is not None
+        if self._spent:  # An earlier call has replaced the currents.
+            together(self._members, self._propagate)
+        self._spent = True
+        return self._way_back.run(gradient, self._members)
+
+    def _propagate(self, share: Share) -> None:
+        for stage in self.stages:
+            stage.forward(share)
+
+
+class _WayBack:
+    def __init__(self, plan: Plan, stages: list[Stage]) -> None:
+        self._plan, self._stages = plan, stages
+        self._into_weights = [WeightGradient(stage.synapses) for stage in stages]
+        passing = range(not plan.input_gradient, len(stages))
+        self._into_inputs = {n: InputGradient(stages[n].synapses, plan.bfloat16) for n in passing}
+        steps = sum(math.prod(stage.sample_shape) for stage in stages)
+        self._chunk = min(plan.samples, max(1, _RETRACED_AT_ONCE // steps))
+        self._errors = zeros(stages[-1].numbers.shape)
+        self._scratch: dict[tuple[int, Share], Floats] = {}
+
+    def run(self, gradient: Floats, members: int) -> tuple[list[Values], Floats | None]:
+        plan, stages = self._plan, self._stages
+        self._errors.reshape(*self._errors.shape[:3], -1)[..., : gradient.shape[-1]] = gradient
+        signals = [stage.synapses.signal for stage in stages]
+        numbers = [None if s.is_sparse(slice(None)) else s.numbers(slice(None)) for s in signals]
+        of_input = zeros(signals[0].values.shape) if plan.input_gradient else None
+        matrices = [np.empty(stage.synapses.geometry.matrix, np.float32) for stage in stages]
+
+        def round_weights(share: Share) -> None:
+            for each in self._into_inputs.values():
+                each.round_weights(share)
 
         def prepare(share: Share) -> None:
-            for stage in passing:
-                stage.synapses.prepare_backward(stage.weights, share)
-            for stage in stages:
-                sums = stage.synapses.gradient.reshape(-1)
-                sums[share.of(len(sums))] = 0
+            for each in self._into_inputs.values():
+                each.transpose(share)
+            for sums in self._into_weights:
+                sums.clear(share)
 
         def through_layers(share: Share) -> None:
-            for samples in self._chunks(share):
-                if self._spent:  # An earlier call has replaced the currents.
-                    self._propagate(samples, share)
-                self._retrace(samples, errors[samples], into_input, share)
+            for samples in chunks(share.of(plan.samples), self._chunk):
+                self._retrace(samples, of_input, share)
 
         def into_weights(share: Share) -> None:
-            for stage, dense in zip(stages, numbers, strict=True):
-                stage.synapses.weight_gradient(stage.currents, dense, share)
+            for sums, stage, dense in zip(self._into_weights, stages, numbers, strict=True):
+                sums.add(stage.currents, dense, share)
 
         def hand_over(share: Share) -> None:
-            for stage, result in zip(stages, results, strict=True):
-                stage.synapses.hand_over(result, share)
+            for sums, matrix in zip(self._into_weights, matrices, strict=True):
+                sums.hand_over(matrix, share)
 
-        whole, sources = slice(None), (stage.synapses.signal for stage in stages)
-        numbers = [None if each.is_sparse(whole) else each.numbers(whole) for each in sources]
-        for phase in (prepare, through_layers, into_weights, hand_over):
+        for phase in (round_weights, prepare, through_layers, into_weights, hand_over):
             together(members, phase)
-        self._spent = True
-        layers = [stage.gradient(result) for stage, result in zip(stages, results, strict=True)]
-        return layers, None if into_input is None else into_input[..., : plan.shape[0]]
+        layers = [stage.gradient(matrix) for stage, matrix in zip(stages, matrices, strict=True)]
+        return layers, None if of_input is None else of_input[..., : plan.shape[0]]
 
-    def _propagate(self, samples: slice, share: Share) -> None:
-        for number, stage in enumerate(self.stages):
-            if self.plan.learning:
-                currents = stage.currents[samples]
-            else:
-                chunk = self._buffer((number, share), (self._chunk, *stage.sample_shape))
-                currents = chunk[: samples.stop - samples.start]
-            stage.forward(samples, currents)
-
-    def _retrace(
-        self, samples: slice, errors: Floats, into_input: Floats | None, share: Share
-    ) -> None:
-        window = self.plan.window
-        for number, stage in reversed(list(enumerate(self.stages))):
-            history = self._buffer(
-                ("history", number, share), (window, len(stage.cell.rest), WIDTH)
-            )
-            stage.backward(samples, errors, history)
+    def _retrace(self, samples: slice, of_input: Floats | None, share: Share) -> None:
+        errors = self._errors[samples]
+        for number, stage in reversed(list(enumerate(self._stages))):
+            of_currents, signal = stage.backward(samples, errors), stage.synapses.signal
+            shape = (signal.shape[1] * signal.shape[2], signal.steps, signal.pitch // WIDTH, WIDTH)
             if number:
-                below = self.stages[number - 1].geometry
-                shape = (self._chunk, below.positions, window, below.blocks, WIDTH)
-                errors = self._buffer((number, share), shape)[: len(errors)]
-            elif into_input is None:
+                if (number, share) not in self._scratch:
+                    self._scratch[number, share] = zeros((self._chunk, *shape))
+                errors = self._scratch[number, share][: len(errors)]
+            elif of_input is None:
                 return
             else:
-                errors = into_input[samples].reshape(*into_input[samples].shape[:3], -1, WIDTH)
-            stage.synapses.input_gradient(stage.currents[samples], errors)
-
-    def _chunks(self, share: Share) -> Iterator[slice]:
-        own = share.of(self.plan.samples)
-        for first in range(own.start, own.stop, self._chunk):
-            yield slice(first, min(first + self._chunk, own.stop))
-
-    def _buffer(self, key: Any, shape: tuple[int, ...]) -> Floats:
-        if key not in self._scratch:
-            self._scratch[key] = zeros(shape)
-        return self._scratch[key]
+                errors = of_input[samples].reshape(-1, *shape)
+            self._into_inputs[number].compute(of_currents, errors, share)

@@ -1,7 +1,7 @@
 """What flows into a layer, as bits or as numbers, and the kernels that make one from the other."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from spikewright.engine.primitives import count_bits, exp, from_bits, to_bits, u
 from spikewright.layers import Shape
 
 # Above this share of active inputs, a dense product beats following the events.
-_CROWDED = 0.5
+_CROWDED = 0.55
 _PEAKS: dict[Any, np.float32] = {np.dtype("u1"): np.float32(255), np.dtype("f4"): np.float32(1)}
 
 
@@ -31,10 +31,8 @@ class Signal:
         words = padded(shape[1] * shape[2] * pitch) // WIDTH + 2  # A read may run 64 bits over.
         self.bits = np.zeros((samples, steps, 2, words), np.uint32)
         self.counts = np.zeros(samples, np.int64)
-
-    @cached_property
-    def values(self) -> NDArray[np.float32]:
-        return zeros((len(self.bits), self.shape[1] * self.shape[2], self.steps, self.pitch))
+        self._numbers_shape = (shape[1] * shape[2], steps, pitch)
+        self.values = zeros((samples * numbers, *self._numbers_shape))
 
     def take(self, inputs: NDArray[Any], samples: slice) -> None:
         """Fill these samples from [sample, step, channel, position]."""
@@ -54,12 +52,19 @@ class Signal:
             _drawing(chance)(levels, seeds[sample], self.bits[sample])
 
     def is_sparse(self, samples: slice) -> bool:
-        return self.has_spikes and max(self.counts[samples].tolist()) <= _CROWDED * self.size
+        counts = self.counts[samples].tolist()
+        return (
+            self.has_spikes
+            and min(counts) >= 0
+            and sum(counts) <= _CROWDED * self.size * len(counts)
+        )
 
     def numbers(self, samples: slice) -> NDArray[np.float32]:
-        values = self.values[samples]
-        if not self.has_numbers:
-            _expand(self.bits[samples], values)
+        if self.has_numbers:
+            return self.values[samples]
+        bits = self.bits[samples]
+        values = np.empty((len(bits), *self._numbers_shape), np.float32)
+        _expand(bits, values)
         return values
 
     def spikes(self) -> NDArray[np.float32]:
@@ -96,7 +101,7 @@ def _arrange(inputs: Any, peak: Any, values: Any) -> None:
 
 @Kernel
 def _condense(values: Any, bits: Any, counts: Any) -> None:
-    """Numbers as bits. A sample that holds more than -1, 0 and 1 is counted as crowded."""
+    """Numbers as bits. A sample that holds more than -1, 0 and 1 gets a count of -1."""
     samples, positions, steps, pitch = values.shape
     blocks, row = pitch // WIDTH, 0
     for sample in range(samples):
@@ -111,7 +116,7 @@ def _condense(values: Any, bits: Any, counts: Any) -> None:
                     bits[sample, step, 1, position * blocks + block] = to_bits(value < 0)
                     fired += count_bits(word)
                     row += 1
-        counts[sample] = fired if exact else positions * steps * pitch
+        counts[sample] = fired if exact else -1
 
 
 @Kernel

@@ -1,21 +1,26 @@
 """The online and the target network, and one step of Q-learning."""
 
 import copy
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.optim.adam import adam
 
 from spikewright.methods.dqn.replay import Batch, Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingQNetwork
-from spikewright.storage import Arrays, flatten
+from spikewright.storage import Arrays
+
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
 
 class Learner:
+    """Each network's parameters are views of one vector, so one call updates or copies them all."""
+
     def __init__(
         self, settings: DQN, network: SpikingQNetwork, replay: Replay, device: torch.device
     ) -> None:
@@ -24,19 +29,22 @@ class Learner:
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.generator = torch.Generator(device)
         """Draws every input spike."""
-        self._parameters = list(self.online.parameters())
-        self._rate = torch.tensor(settings.learning_rate, device=device)
-        self._optimizer = torch.optim.Adam(
-            self._parameters, self._rate, fused=True, capturable=device.type == "cuda"
-        )
-        self._totals = torch.zeros(2, device=device)
+        self._parameters = _in_order(self.online)
+        weights = _gather(self.online)
+        self._state = {
+            "online": weights,
+            "target": _gather(self.target),
+            "mean": torch.zeros_like(weights),
+            "square": torch.zeros_like(weights),
+            "updates": torch.zeros((), device=device),
+        }
+        self._rate, self._totals = torch.zeros((), device=device), torch.zeros(2, device=device)
 
     def observations(self, slots: NDArray[np.int64]) -> Tensor:
         """The stacks of frames in these slots[..., frame] of the replay."""
         frames = self.replay.frames.take(slots, axis=0)
-        return torch.from_numpy(frames.reshape(*slots.shape[:-1], *self.online.shape)).to(
-            self.device
-        )
+        stacks = frames.reshape(*slots.shape[:-1], *self.online.shape)
+        return torch.from_numpy(stacks).to(self.device)
 
     @torch.no_grad()
     def best_actions(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -46,7 +54,7 @@ class Learner:
     def update(self, batch: Batch, learning_rate: float) -> None:
         self._rate.fill_(learning_rate)
         outcomes = (torch.from_numpy(array).to(self.device) for array in batch[1:])
-        self.learn(*self.observations(batch.slots), *outcomes)
+        self.learn(*self.observations(batch.slots).unbind(), *outcomes)
 
     def learn(
         self, states: Tensor, later: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor
@@ -54,23 +62,33 @@ class Learner:
         with torch.no_grad():
             values = self.target(later, self.generator)
             judged = self.online(later, self.generator) if self.settings.double else values
-            best = values.gather(1, judged.argmax(dim=1, keepdim=True))[:, 0]
-            targets = torch.addcmul(returns, discounts, best)
-        estimates = self.online(states, self.generator).gather(1, actions[:, None])[:, 0]
-        loss = functional.huber_loss(estimates, targets)
-        gradients = torch.autograd.grad(loss, self._parameters)
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient
-        if self.settings.max_gradient_norm:
-            torch.nn.utils.clip_grads_with_norm_(
-                self._parameters, self.settings.max_gradient_norm, norm, True
-            )
-        self._optimizer.step()
+            best = values.gather(1, judged.argmax(dim=1, keepdim=True))
+            targets = torch.addcmul(returns, discounts, best[:, 0])
+        estimates = self.online(states, self.generator).gather(1, actions[:, None])
+        loss = functional.huber_loss(estimates, targets[:, None])
+        gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
+        norm, limit, state = gradient.norm(), self.settings.max_gradient_norm, self._state
+        adam(
+            *(
+                [state["online"]],
+                [gradient],
+                [state["mean"]],
+                [state["square"]],
+                [],
+                [state["updates"]],
+            ),
+            **_ADAM,  # type: ignore[arg-type]
+            lr=self._rate,
+            grad_scale=(norm / limit).clamp_(min=1) if limit else None,
+            fused=True,
+            capturable=self.device.type == "cuda",
+            amsgrad=False,
+            maximize=False,
+        )
         self._totals += torch.stack([loss.detach(), norm])
 
     def copy_to_target(self) -> None:
-        self.target.load_state_dict(self.online.state_dict())
+        self._state["target"].copy_(self._state["online"])
 
     def take_totals(self) -> list[float]:
         """The sums of the loss and of the gradient's norm since the last call."""
@@ -79,30 +97,19 @@ class Learner:
         return totals
 
     def state(self) -> Arrays:
-        parts = {
-            "online": dict(enumerate(self._parameters)),
-            "target": dict(enumerate(self.target.parameters())),
-            "adam": self._optimizer.state_dict()["state"],
-        }
-        return flatten(_map_leaves(parts, lambda tensor: tensor.detach().cpu().numpy()))
+        return {name: tensor.cpu().numpy() for name, tensor in self._state.items()}
 
-    @torch.no_grad()
-    def restore(self, state: dict[str, Any]) -> None:
-        saved = _map_leaves(state, torch.tensor)
-        for name, network in (("online", self.online), ("target", self.target)):
-            for number, parameter in enumerate(network.parameters()):
-                parameter.copy_(saved[name][str(number)].view_as(parameter))
-        for number, moments in saved.get("adam", {}).items():
-            parameter = self._parameters[int(number)]
-            self._optimizer.state[parameter] = {
-                name: (value if name == "step" else value.view_as(parameter)).to(
-                    self.device, torch.float32
-                )
-                for name, value in moments.items()
-            }
+    def restore(self, state: Arrays) -> None:
+        for name, tensor in self._state.items():
+            tensor.copy_(torch.tensor(state[name]))
 
 
-def _map_leaves(tree: Any, change: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map_leaves(branch, change) for key, branch in tree.items()}
-    return change(tree)
+def _gather(network: SpikingQNetwork) -> Tensor:
+    vector = parameters_to_vector(_in_order(network)).detach()
+    vector_to_parameters(vector, _in_order(network))
+    return vector
+
+
+def _in_order(network: SpikingQNetwork) -> list[Tensor]:
+    """Those of a round size first, so that they stay aligned for vector instructions."""
+    return sorted(network.parameters(), key=lambda each: each.numel() % 32 != 0)

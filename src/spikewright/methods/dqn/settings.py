@@ -122,7 +122,7 @@ class DQN(Method):
     clip_rewards: bool = False
     """Whether learning sees rewards limited to ±1. Scores never are."""
     scale_rewards: bool = True
-    """Whether learning sees rewards in units of their typical size under random play."""
+    """Whether learning sees rewards in a unit that is fitted to random play."""
     life_loss_ends: bool = False
     """Whether a fall in `info["lives"]` ends a return, though the game goes on."""
     final_epsilon: Share = 0.05

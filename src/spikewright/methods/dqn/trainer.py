@@ -24,9 +24,12 @@ from spikewright.seeds import stream
 from spikewright.storage import Arrays, flatten, unflatten
 from spikewright.tasks.task import Task
 
+_THRESHOLDS = ("threshold", "negative_threshold")
 _SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+# Much larger values are reached by firing all the time, and much smaller ones drown in spikes.
+_TYPICAL_VALUE = 8.0
 _HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
 
@@ -104,7 +107,8 @@ class QLearning:
         """Fit the first weights and the unit of reward to what random play has shown."""
         settings, sizes = self.settings, np.abs(self.journal.rewards(), dtype=float)
         if settings.scale_rewards and sizes.any():
-            self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
+            unit = max(sizes.mean() * self._horizon() / _TYPICAL_VALUE, sizes[sizes > 0].mean())
+            self.reward_scale = 2.0 ** -round(math.log2(unit))
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
@@ -127,20 +131,23 @@ class QLearning:
         for number, (layer, (positive, negative)) in enumerate(
             zip(network.layers, rates, strict=True)
         ):
-            neuron = layer.trained_neuron()
-            thresholds = {k: v for k, v in neuron.parameters().items() if k.endswith("threshold")}
+            values = layer.trained_neuron().parameters()
+            thresholds = {name: values[name] for name in _THRESHOLDS if name in values}
             layers.append({"positive_rate": positive, "negative_rate": negative, **thresholds})
             self._report_activity(number + 1, positive + negative)
         return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
 
     def _require_stable(self, loss: float, norm: float) -> None:
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
-        horizon = min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
-        if not (loss < _HOPELESS * reward * horizon and math.isfinite(norm)):
+        if not (loss < _HOPELESS * reward * self._horizon() and math.isfinite(norm)):
             raise SpikewrightError(
                 f"the loss diverged to {loss:.3g} by step {self.steps:,}; train again with a lower "
                 "learning_rate. The run folder keeps its last good checkpoint"
             )
+
+    def _horizon(self) -> float:
+        """About how many rewards add up to a value."""
+        return min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
 
     def _report_activity(self, layer: int, rate: float) -> None:
         fault = "fallen silent" if rate < _SILENT else "saturated" if rate > _SATURATED else None
