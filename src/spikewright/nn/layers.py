@@ -13,7 +13,7 @@ from spikewright.engine.deep.stage import Spec
 from spikewright.errors import SpikewrightError, unknown
 from spikewright.layers import MAX_WEIGHTS, Layer, as_image, output_shape
 from spikewright.neurons import Neuron
-from spikewright.nn import cpu, plain
+from spikewright.nn import cpu, gpu, plain
 
 _CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
 _WIDEST_SCALING = 12  # Calibration scales weights by up to this power of 2, either way.
@@ -48,6 +48,8 @@ class SpikingLayer(nn.Module):
         window = len(inputs)
         if inputs.stride(0) == 0 and not inputs.requires_grad:
             inputs = inputs[:1]  # Expanded from one step, so its currents are constant too.
+        if self.fused and gpu.serves(inputs):
+            return gpu.fire(self.cell, self.drive(inputs), self._learned(), window)
         if not (self.fused and inputs.is_floating_point() and cpu.covers(inputs, self.tensors())):
             return self.fire(self.drive(inputs), window)
         padded = self._padded(inputs)
@@ -64,10 +66,8 @@ class SpikingLayer(nn.Module):
         raise NotImplementedError
 
     def fire(self, drive: Tensor, window: int) -> Tensor:
-        """The spikes under `drive`, which may have one step for the whole window."""
-        return plain.fire(
-            self.cell, drive, self.cell.tuned([gain.exp() for gain in self._log_gains()]), window
-        )
+        """In plain PyTorch, the spikes under `drive`, which may have one step for them all."""
+        return plain.fire(self.cell, drive, self._learned(), window)
 
     def thresholds(self) -> dict[str, Tensor]:
         """The present value of each of the neuron's fields that is learned."""
@@ -120,6 +120,9 @@ class SpikingLayer(nn.Module):
         outputs, inputs, *kernel = self.weight.shape
         sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
         return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
+
+    def _learned(self) -> list[Tensor]:
+        return self.cell.tuned([gain.exp() for gain in self._log_gains()])
 
     def _log_gains(self) -> list[Tensor]:
         return [getattr(self, f"log_gain_{field}") for field in self.cell.fields]

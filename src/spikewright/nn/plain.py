@@ -23,7 +23,7 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     def smooth(potential: Tensor, threshold: Any) -> Tensor:
         distance = potential - threshold
         if not distance.requires_grad:
-            return sharp(potential, threshold)
+            return sharp(potential, threshold)  # type: ignore[no-any-return]
         fixed = distance.detach()
         # The second term is zero, and has the surrogate as its derivative.
         return sharp(fixed, 0) + (distance - fixed) * cell.slope(fixed, params, torch.exp)  # type: ignore[no-any-return]
@@ -33,3 +33,13 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
         state, spike = cell.step(state, current, params, smooth, sharp)
         spikes.append(spike)
     return torch.stack(spikes)
+
+
+def draw(
+    chances: Tensor, window: int, dtype: torch.dtype, generator: torch.Generator | None
+) -> Tensor:
+    """Spikes[step, batch, channel, ...] at these chances, with channels last in memory."""
+    # On a GPU, a chance outside 0 to 1 would fail an assertion that ends all work there.
+    chances = chances.detach().movedim(1, -1).nan_to_num(0.0).clamp(0, 1).contiguous()
+    spikes = chances.new_empty((window, *chances.shape), dtype=dtype)
+    return spikes.bernoulli_(chances, generator=generator).movedim(-1, 2)

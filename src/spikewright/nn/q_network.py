@@ -16,7 +16,7 @@ from spikewright.engine.deep.pipeline import Plan
 from spikewright.errors import SpikewrightError
 from spikewright.layers import FeedForward, Layer, as_image, output_shape
 from spikewright.neurons import Neuron
-from spikewright.nn import cpu
+from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
 
 
@@ -25,13 +25,14 @@ class SpikingQNetwork(nn.Module):
 
     `shape` is (features,) or (channels, height, width). `convolutions` are (filters, size, stride)
     and `hidden` the sizes of the dense layers; by default both suit the shape. The default encoder
-    is `bernoulli` for images and `direct` for vectors. `relu` always takes its input directly, once.
+    is `bernoulli` for images and `direct` for vectors. `relu` takes its input directly, and once.
     """
 
     fused = True
     """Set to False for plain PyTorch."""
     bfloat16 = True
-    """Whether large layers pass gradients down in bfloat16, on a CPU that has it."""
+    """Whether large layers pass gradients down in bfloat16, on a CPU that has it, and whether
+    Q-learning runs all layers in it, on a GPU that has it."""
     threads: int | None = None
     """For the CPU kernels. By default, PyTorch's number."""
 
@@ -106,7 +107,7 @@ class SpikingQNetwork(nn.Module):
         for layer in self.layers:
             signal = _as_input(signal, layer)
             layer.calibrate(signal, rate)
-            signal = layer(signal)
+            signal = self._through(layer, signal)
 
     def firing_rates(self, observations: Tensor) -> list[float]:
         """For each layer, the share of its spikes that are not zero."""
@@ -133,14 +134,17 @@ class SpikingQNetwork(nn.Module):
         observations, dtype = self._checked(observations), self.readout.weight.dtype
         levels = observations.to(dtype)
         levels = levels / 255 if observations.dtype == torch.uint8 else levels
-        steps = levels.expand(self.window, *levels.shape)
         if not isinstance(self.encoder, Bernoulli):
-            return steps
+            if levels.ndim == self.layers[0].weight.ndim == 4 and gpu.serves(levels):
+                # Tensor cores take channels last, and each layer hands its layout on.
+                levels = levels.contiguous(memory_format=torch.channels_last)
+            return levels.expand(self.window, *levels.shape)
         if levels.is_cpu and len(levels):
             seeds = _seeds(len(levels), generator)
             return cpu.draw(self.encoder, levels, self.window, seeds).to(dtype)
-        lots = torch.rand(steps.shape, generator=generator, device=levels.device)
-        return (lots < self.encoder.chance(levels, torch.exp)).to(dtype)  # type: ignore[no-any-return]
+        if levels.is_cuda and dtype == torch.float32 and torch.is_autocast_enabled("cuda"):
+            dtype = torch.get_autocast_dtype("cuda")
+        return plain.draw(self.encoder.chance(levels, torch.exp), self.window, dtype, generator)
 
     def export(self, scale: float = 1.0) -> FeedForward:
         """A copy as plain data, which the engine runs without PyTorch. `scale` multiplies Q."""
@@ -163,9 +167,11 @@ class SpikingQNetwork(nn.Module):
     def _through_layers(self, observations: Tensor, generator: Any) -> Iterator[Tensor]:
         signal = self.encode(observations, generator)
         for layer in self.layers:
-            signal = _as_input(signal, layer)
-            signal = layer(signal) if self.fused else layer.fire(layer.drive(signal), self.window)
+            signal = self._through(layer, _as_input(signal, layer))
             yield signal
+
+    def _through(self, layer: SpikingLayer, signal: Tensor) -> Tensor:
+        return layer(signal) if self.fused else layer.fire(layer.drive(signal), self.window)
 
     def _job(self, observations: Tensor, generator: Any) -> tuple[Any, ...] | None:
         """The arguments with which the kernels run all layers at once, if they can."""
@@ -190,15 +196,15 @@ class SpikingQNetwork(nn.Module):
         return plan, inputs.detach(), _seeds(batch, generator), tensors
 
     def _checked(self, observations: Any) -> Tensor:
-        observations = torch.as_tensor(observations)
-        if observations.shape[1:] != self.shape:
+        given = torch.as_tensor(observations)
+        if given.shape[1:] != self.shape:
             raise SpikewrightError(
                 f"this network takes [batch, {', '.join(map(str, self.shape))}], "
-                f"not {list(observations.shape)}"
+                f"not {list(given.shape)}"
             )
-        if observations.dtype == torch.uint8:
-            return observations
-        return observations.to(self.readout.weight.dtype)  # type: ignore[no-any-return]
+        if given.dtype == torch.uint8:
+            return given
+        return given.to(self.readout.weight.dtype)
 
 
 def _seeds(count: int, generator: torch.Generator | None) -> Tensor:

@@ -1,6 +1,8 @@
 """The online and the target network, and one step of Q-learning."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
+from spikewright.methods.dqn.devices import Graph, Mirror, has_bfloat16
 from spikewright.methods.dqn.replay import Batch, Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingQNetwork
@@ -39,11 +42,21 @@ class Learner:
             "updates": torch.zeros((), device=device),
         }
         self._rate, self._totals = torch.zeros((), device=device), torch.zeros(2, device=device)
+        self.autocast = network.bfloat16 and has_bfloat16(device)
+        """Whether an update weighs spikes in bfloat16. Potentials and Q-values stay float32."""
+        self.mirror = Mirror.where_it_fits(replay, device)
+        self.graph = Graph(self.changing(), self.generator) if device.type == "cuda" else None
+
+    def changing(self) -> list[Tensor]:
+        """All that `learn` may write to."""
+        return [*self._state.values(), self._totals]
 
     def observations(self, slots: NDArray[np.int64]) -> Tensor:
         """The stacks of frames in these slots[..., frame] of the replay."""
-        frames = self.replay.frames.take(slots, axis=0)
-        stacks = frames.reshape(*slots.shape[:-1], *self.online.shape)
+        shape = (*slots.shape[:-1], *self.online.shape)
+        if self.mirror:
+            return self.mirror.take(slots).reshape(shape)
+        stacks = self.replay.frames.take(slots, axis=0).reshape(shape)
         return torch.from_numpy(stacks).to(self.device)
 
     @torch.no_grad()
@@ -53,18 +66,23 @@ class Learner:
 
     def update(self, batch: Batch, learning_rate: float) -> None:
         self._rate.fill_(learning_rate)
-        outcomes = (torch.from_numpy(array).to(self.device) for array in batch[1:])
-        self.learn(*self.observations(batch.slots).unbind(), *outcomes)
+        stacks, outcomes = self.observations(batch.slots).unbind(), map(torch.from_numpy, batch[1:])
+        if self.graph:
+            self.graph.run(self.learn, [*stacks, *outcomes])
+        else:
+            self.learn(*stacks, *(each.to(self.device) for each in outcomes))
 
     def learn(
         self, states: Tensor, later: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor
     ) -> None:
-        with torch.no_grad():
+        """One update. A graph replays it, so nothing here may read a tensor on the host."""
+        with torch.no_grad(), self._precision():
             values = self.target(later, self.generator)
             judged = self.online(later, self.generator) if self.settings.double else values
             best = values.gather(1, judged.argmax(dim=1, keepdim=True))
             targets = torch.addcmul(returns, discounts, best[:, 0])
-        estimates = self.online(states, self.generator).gather(1, actions[:, None])
+        with self._precision():
+            estimates = self.online(states, self.generator).gather(1, actions[:, None])
         loss = functional.huber_loss(estimates, targets[:, None])
         gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
         norm, limit, state = gradient.norm(), self.settings.max_gradient_norm, self._state
@@ -102,6 +120,14 @@ class Learner:
     def restore(self, state: Arrays) -> None:
         for name, tensor in self._state.items():
             tensor.copy_(torch.tensor(state[name]))
+        if self.mirror:
+            self.mirror.forget()
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        if not self.autocast:
+            return nullcontext()
+        # A cached cast would be missing from the graph, which would then keep the old weights.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
 
 def _gather(network: SpikingQNetwork) -> Tensor:
