@@ -59,6 +59,25 @@ class Sign(Quiz):
         return observation, np.nan if self.fault == "reward" else reward, *rest
 
 
+class Side(Quiz):
+    """Say which half of an image is lit."""
+
+    def __init__(self, shape=(12, 12), dtype=np.uint8, peak=255, axis=1):
+        def draw(rng):
+            self.lit = int(rng.integers(2))
+            image = np.zeros(shape, dtype)
+            np.array_split(image, 2, axis)[self.lit][...] = peak
+            return image
+
+        box = spaces.Box(0, peak, shape, dtype)
+        super().__init__(box, spaces.Discrete(2), lambda _, action: action == self.lit, draw)
+
+
+def brief(**changes):
+    settings = {"steps": 1200, "block_steps": 300, "hidden": (32,), "batch_size": 32}
+    return sw.DQN(**settings | {"validation_episodes": 4, "test_episodes": 8} | changes)
+
+
 class AdaptiveLIF(sw.Neuron):
     name = "adaptive-lif"
 

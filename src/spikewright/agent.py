@@ -66,7 +66,7 @@ class Agent:
                 raise SpikewrightError("the scaling needs one finite float64 for each feature")
 
     def reset(self, seed: int | None = None) -> None:
-        """Start an episode. The seed matters only where spikes, ties or actions are drawn by lot."""
+        """Start an episode. The seed decides any random spikes, ties or actions."""
         self._controller.reset(seed or 0)
 
     def act(self, observation: Any) -> Any:

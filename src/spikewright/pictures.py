@@ -77,7 +77,7 @@ class Frames(Settings):
     """The preprocessing in front of a deep network."""
 
     stack: int = Field(1, ge=1, le=64)
-    """How many of the latest frames it sees. An episode's first frame stands in for earlier ones."""
+    """How many of the latest frames it sees. An episode's first stands in for earlier ones."""
     size: int = Field(84, ge=1, le=4096)
     """A longer side of an image is shrunk to this, by averaging."""
     grayscale: bool = False

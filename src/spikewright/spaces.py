@@ -77,7 +77,8 @@ class Observations(Settings):
         if self.picture is None and not 0 < self.size <= MAX_FEATURES:
             raise SpikewrightError(
                 f"unsupported observation space: it has {self.size:,} features and the limit is "
-                f"1 to {MAX_FEATURES:,}; wrap the environment so that it observes fewer, or an image alone"
+                f"1 to {MAX_FEATURES:,}; wrap the environment so that it observes fewer, "
+                "or an image alone"
             )
         return self
 

@@ -130,7 +130,7 @@ def transpose_tile(_: Any, source: Any, source_starts: Any, target: Any, target_
 
 @intrinsic
 def dot_add(_: Any, factors: Any, row: Any, sums: Any) -> Any:
-    """`multiply_add` for pairs of bfloat16 in uint32, which adds both products. Needs AVX512-BF16."""
+    """`multiply_add` for pairs of bfloat16 in uint32, with both products. Needs AVX512-BF16."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats, halves = ir.VectorType(ir.FloatType(), 16), ir.VectorType(_BFloat16(), 32)

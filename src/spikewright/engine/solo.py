@@ -1,4 +1,4 @@
-"""One network's window with a lane for each cell, since a lone episode would idle all lanes but one.
+"""One network's window with a lane for each cell: a lone episode would leave most lanes idle.
 
 Sums run in the same order as in `dynamics.advance`, so the spikes are the same.
 """

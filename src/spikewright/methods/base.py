@@ -101,5 +101,6 @@ class Method(Named):
                     n for n, kind in family.kinds().items() if issubclass(kind, for_deep) == deep
                 ]
                 raise SpikewrightError(
-                    f"{self.name} cannot use the {part.family} {part.name!r}; use {' or '.join(fitting)}"
+                    f"{self.name} cannot use the {part.family} {part.name!r}; "
+                    f"use {' or '.join(fitting)}"
                 )

@@ -5,6 +5,7 @@ from spikewright.errors import import_extra
 import_extra("torch", "dqn")
 
 from spikewright.nn.layers import SpikingConv2d, SpikingLinear  # noqa: E402
+from spikewright.nn.loading import network_of  # noqa: E402
 from spikewright.nn.q_network import SpikingQNetwork  # noqa: E402
 
-__all__ = ["SpikingConv2d", "SpikingLinear", "SpikingQNetwork"]
+__all__ = ["SpikingConv2d", "SpikingLinear", "SpikingQNetwork", "network_of"]

@@ -30,7 +30,7 @@ class SpikingQNetwork(nn.Module):
 
     fused = True
     """Set to False for plain PyTorch."""
-    bfloat16 = True
+    mixed_precision = True
     """Whether large layers pass gradients down in bfloat16, on a CPU that has it, and whether
     Q-learning runs all layers in it, on a GPU that has it."""
     threads: int | None = None
@@ -188,7 +188,13 @@ class SpikingQNetwork(nn.Module):
             self.threads or torch.get_num_threads(),
         )
         plan = Plan(
-            batch, shape, specs, self.window, encoder, bfloat16=self.bfloat16, threads=threads
+            batch,
+            shape,
+            specs,
+            self.window,
+            encoder,
+            bfloat16=self.mixed_precision,
+            threads=threads,
         )
         inputs = observations.reshape(batch, 1, shape[0], -1)
         if encoder is None:

@@ -26,7 +26,8 @@ def resolve(draft: Draft, task: Task) -> Experiment:
     if preset:
         if preset["method"] != method.name:
             raise SpikewrightError(
-                f"the preset {draft['preset']!r} is for the method {preset['method']}; leave one of them out"
+                f"the preset {draft['preset']!r} is for the method {preset['method']}; "
+                "leave one of them out"
             )
         if task.id not in preset.get("tasks", [task.id]):
             raise SpikewrightError(

@@ -20,6 +20,8 @@ from spikewright.training.loop import Callback, Loop
 
 Table = Mapping[str, Any]
 
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+
 
 def train(
     task: str | os.PathLike[str] | Factory | Experiment,
@@ -104,6 +106,10 @@ def _factory_for(task: str, recorded: Source) -> Factory:
 def _draft_of(task: object) -> Draft:
     if isinstance(task, Experiment):
         return revise({}, {key: getattr(task, key) for key in task.model_fields_set})
+    if isinstance(task, str | os.PathLike) and user_path(task).suffix.lower() in _TABLES:
+        raise SpikewrightError(
+            f"{task} is a table, which has no actions or rewards to learn from; give a Gymnasium id"
+        )
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
         return read_draft(user_path(task))
     if isinstance(task, str):

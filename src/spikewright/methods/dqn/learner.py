@@ -30,6 +30,8 @@ class Learner:
         self.settings, self.replay, self.device = settings, replay, device
         self.online = network.to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.average = copy.deepcopy(self.target)
+        """Of the latest weights. It plays more steadily than any of them."""
         self.generator = torch.Generator(device)
         """Draws every input spike."""
         self._parameters = _in_order(self.online)
@@ -37,12 +39,13 @@ class Learner:
         self._state = {
             "online": weights,
             "target": _gather(self.target),
+            "average": _gather(self.average),
             "mean": torch.zeros_like(weights),
             "square": torch.zeros_like(weights),
             "updates": torch.zeros((), device=device),
         }
         self._rate, self._totals = torch.zeros((), device=device), torch.zeros(2, device=device)
-        self.autocast = network.bfloat16 and has_bfloat16(device)
+        self.autocast = network.mixed_precision and has_bfloat16(device)
         """Whether an update weighs spikes in bfloat16. Potentials and Q-values stay float32."""
         self.mirror = Mirror.where_it_fits(replay, device)
         self.graph = Graph(self.changing(), self.generator) if device.type == "cuda" else None
@@ -86,15 +89,11 @@ class Learner:
         loss = functional.huber_loss(estimates, targets[:, None])
         gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
         norm, limit, state = gradient.norm(), self.settings.max_gradient_norm, self._state
+        lists = [state["online"]], [gradient], [state["mean"]], [state["square"]]
         adam(
-            *(
-                [state["online"]],
-                [gradient],
-                [state["mean"]],
-                [state["square"]],
-                [],
-                [state["updates"]],
-            ),
+            *lists,
+            max_exp_avg_sqs=[],
+            state_steps=[state["updates"]],
             **_ADAM,  # type: ignore[arg-type]
             lr=self._rate,
             grad_scale=(norm / limit).clamp_(min=1) if limit else None,
@@ -104,6 +103,9 @@ class Learner:
             maximize=False,
         )
         self._totals += torch.stack([loss.detach(), norm])
+
+    def blend(self, share: float) -> None:
+        self._state["average"].lerp_(self._state["online"], share)
 
     def copy_to_target(self) -> None:
         self._state["target"].copy_(self._state["online"])

@@ -37,8 +37,9 @@ class Replay:
         needed, free = capacity * self.entry_bytes, _free_memory()
         if needed > free:
             raise SpikewrightError(
-                f"a replay of {capacity:,} steps needs {needed / 1e9:,.1f} GB and {free / 1e9:,.1f} "
-                f"GB are free; set replay to {int(0.8 * free / self.entry_bytes):,} or less"
+                f"a replay of {capacity:,} steps needs {needed / 1e9:,.1f} GB and "
+                f"{free / 1e9:,.1f} GB are free; "
+                f"set replay to {int(0.8 * free / self.entry_bytes):,} or less"
             )
         self.frames = np.zeros((capacity, *shape), dtype)
         self._facts, self._following = np.zeros(capacity, _FACTS), np.zeros(capacity, np.int64)

@@ -1,9 +1,10 @@
 """DQN's settings. The fields' defaults suit vectors, and images replace some of them."""
 
 import math
+import re
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from spikewright.cell import Surrogate
 from spikewright.decoders import Decoder
@@ -76,7 +77,7 @@ class DQN(Method):
     """Steps between metrics, and at least between checkpoints. By default, a hundredth."""
     environments: int = Field(8, ge=1, le=1024)
     """Copies of the environment, which take a step each in turn."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$")
+    device: str = "auto"
     """`auto` takes a GPU for images, if there is one."""
 
     convolutions: tuple[tuple[Size, Size, Size], ...] | None = Field(
@@ -114,6 +115,8 @@ class DQN(Method):
     """The share of the learning rate that is left at the end."""
     max_gradient_norm: float = Field(10.0, ge=0)
     """0 clips nothing."""
+    averaging: int = Field(300, ge=1, le=10**9)
+    """The agent has a running mean of the weights over about this many updates."""
     gamma: Share = 0.99
     n_step: int = Field(5, ge=1, le=1000)
     """Rewards that a target adds up before it trusts the target network."""
@@ -122,13 +125,22 @@ class DQN(Method):
     clip_rewards: bool = False
     """Whether learning sees rewards limited to ±1. Scores never are."""
     scale_rewards: bool = True
-    """Whether learning sees rewards in a unit that is fitted to random play."""
+    """Whether learning sees rewards in units of their mean size under random play."""
     life_loss_ends: bool = False
     """Whether a fall in `info["lives"]` ends a return, though the game goes on."""
     final_epsilon: Share = 0.05
     """The chance of a random action falls from 1 to this."""
     exploration: Share = 0.2
     """The share of the steps over which it falls."""
+    max_hold: int = Field(100, ge=1, le=10**6)
+    """A random action is held for n steps, with a chance that falls as 1/n², up to this many."""
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name.lower()):
+            raise SpikewrightError(f"unknown device {name!r}; use auto, cpu or cuda, or cuda:N")
+        return name.lower()
 
     @model_validator(mode="before")
     @classmethod
@@ -196,7 +208,8 @@ class DQN(Method):
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
         if self.warm_up > self.steps - self.update_every:
             raise SpikewrightError(
-                f"{self.steps:,} steps end before the first update; raise steps or lower learning_starts"
+                f"{self.steps:,} steps end before the first update; "
+                "raise steps, or lower learning_starts"
             )
         import_extra("torch", "dqn")
         from spikewright.methods.dqn.trainer import QLearning

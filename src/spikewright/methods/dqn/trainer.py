@@ -15,6 +15,7 @@ from spikewright.layers import require_size
 from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
+from spikewright.methods.dqn.explorer import Explorer
 from spikewright.methods.dqn.learner import Learner
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
@@ -28,8 +29,6 @@ _THRESHOLDS = ("threshold", "negative_threshold")
 _SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
-# Much larger values are reached by firing all the time, and much smaller ones drown in spikes.
-_TYPICAL_VALUE = 8.0
 _HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
 
@@ -45,6 +44,7 @@ class QLearning:
         self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
         self.learner = Learner(settings, self._network(), self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
+        self.explorer = Explorer(settings.environments, design.actions.joint, settings.max_hold)
         self._reported: set[str] = set()
 
     def advance(self) -> Round:
@@ -66,29 +66,34 @@ class QLearning:
         return Round(self.steps - began, len(returns), mean, metrics, untrained=not self.updates)
 
     def agent(self) -> Agent:
-        network = self.learner.online.export(1 / self.reward_scale)
+        network = self.learner.average.export(1 / self.reward_scale)
         return Agent(self.design, self.scaling, network, self.task.source)
 
     def state(self) -> Arrays:
         counts = {"steps": self.steps, "updates": self.updates, "reward_scale": self.reward_scale}
-        parts = {"learner": self.learner.state(), "actors": self.actors.state()}
+        parts = {
+            "learner": self.learner.state(),
+            "actors": self.actors.state(),
+            "explorer": self.explorer.held,
+        }
         return flatten({**counts, **parts, "scaling": self.scaling})
 
     def restore(self, state: Arrays) -> None:
         saved = unflatten(state)
         self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
         self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        self.explorer.restore(saved["explorer"])
         self.learner.restore(saved["learner"])
         self.actors.restore(saved["actors"], self.scaling)
 
     def _play(self, count: int, rng: np.random.Generator) -> list[float]:
-        """One ε-greedy step in each of `count` environments."""
-        slots, lots = self.actors.states(), rng.random((2, count))
-        choices = (lots[0] * self.design.actions.joint).astype(np.int64)
-        if (greedy := lots[1] >= self._epsilon()).any():
-            choices = np.where(greedy, self.learner.best_actions(slots)[:count], choices)
+        """One step in each of `count` environments."""
+        slots = self.actors.states()
+        choices = self.explorer.choose(
+            self._epsilon(), lambda: self.learner.best_actions(slots), rng
+        )
         self.steps += count
-        return self.actors.step(choices.tolist())
+        return self.actors.step(choices[:count].tolist())
 
     def _update(self, rng: np.random.Generator) -> None:
         settings = self.settings
@@ -102,13 +107,14 @@ class QLearning:
         left = 1 - (1 - settings.final_learning_rate) * self.steps / settings.steps
         self.learner.update(batch, settings.learning_rate * left)
         self.updates += 1
+        # Early on, the average spans a tenth of the updates so far.
+        self.learner.blend(max(1 / settings.averaging, 10 / (9 + self.updates)))
 
     def _prepare(self, rng: np.random.Generator) -> None:
         """Fit the first weights and the unit of reward to what random play has shown."""
         settings, sizes = self.settings, np.abs(self.journal.rewards(), dtype=float)
         if settings.scale_rewards and sizes.any():
-            unit = max(sizes.mean() * self._horizon() / _TYPICAL_VALUE, sizes[sizes > 0].mean())
-            self.reward_scale = 2.0 ** -round(math.log2(unit))
+            self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
@@ -139,15 +145,12 @@ class QLearning:
 
     def _require_stable(self, loss: float, norm: float) -> None:
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
-        if not (loss < _HOPELESS * reward * self._horizon() and math.isfinite(norm)):
+        horizon = min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
+        if not (loss < _HOPELESS * reward * horizon and math.isfinite(norm)):
             raise SpikewrightError(
                 f"the loss diverged to {loss:.3g} by step {self.steps:,}; train again with a lower "
                 "learning_rate. The run folder keeps its last good checkpoint"
             )
-
-    def _horizon(self) -> float:
-        """About how many rewards add up to a value."""
-        return min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
 
     def _report_activity(self, layer: int, rate: float) -> None:
         fault = "fallen silent" if rate < _SILENT else "saturated" if rate > _SATURATED else None
@@ -167,7 +170,8 @@ class QLearning:
         least = 4 * settings.environments * (settings.frame_stack + 1)
         if settings.replay < least:
             raise SpikewrightError(
-                f"a replay must hold a few stacks for each environment; set replay to {least} or more"
+                f"a replay must hold a few stacks for each environment; "
+                f"set replay to {least} or more"
             )
         # Each step adds an entry, and so does each episode.
         return min(settings.replay, settings.steps + settings.steps // 8 + least)
