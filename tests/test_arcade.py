@@ -35,7 +35,8 @@ def test_a_short_run_trains_saves_loads_and_plays(game):
     agent, env = sw.load(run), gym.make(f"ALE/{game}-v5")
     screen, _ = env.reset(seed=0)
     for _ in range(5):
-        assert env.action_space.contains(action := agent.act(screen))
+        action = agent.act(screen)
+        assert env.action_space.contains(action)
         screen, *_ = env.step(action)
     assert run.experiment.env["repeat_action_probability"] == 0.25
 

@@ -61,17 +61,23 @@ class Treadmill(gym.Env):
     [
         # With gamma = 1/2, Q(1) = 8 + Q(1) / 2 and Q(0) = Q(1) / 2.
         ("truncated", {}, [8, 16]),
-        ("truncated", {"double": False, "dueling": True}, [8, 16]),
+        ("truncated", {"double": False, "dueling": False}, [8, 16]),
         ("truncated", {"clip_rewards": True}, [1, 2]),
         ("truncated", {"life_loss_ends": True}, [0, 8]),
         ("terminated", {}, [0, 8]),
+        # Q(0) = Q(1) / 2 - (Q(1) - Q(0)) / 2
+        ("truncated", {"advantage_learning": 0.5}, [0, 16]),
     ],
 )
 def test_values_reach_those_worked_out_on_paper(ending, changes, expected):
-    method = brief(
-        gamma=0.5, n_step=1, update_every=2, target_every=40, learning_rate=0.01, **changes
-    )
-    method = method.model_copy(update={"block_steps": 1200, "averaging": 1})
+    plain = {
+        "gamma": 0.5,
+        "n_step": 1,
+        "advantage_learning": 0,
+        "averaging": 1,
+        "block_steps": 1200,
+    }
+    method = brief(update_every=2, target_every=40, learning_rate=0.01, **plain | changes)
     run = sw.train(lambda: Treadmill(ending), method, neuron="relu")
     assert run.agent.q_values([1.0]) == pytest.approx(expected, abs=0.1)
     assert run.score == (8 if ending == "terminated" else 32)
@@ -216,17 +222,16 @@ def test_a_failure_at_any_write_is_resumed_to_the_same_end(monkeypatch):
 
 
 def test_an_atari_run_that_was_killed_ends_as_an_unbroken_one(command):
-    settings = "steps=900 block_steps=100 window=3 batch_size=8 update_every=8 environments=2"
+    settings = "steps=600 block_steps=200 learning_starts=40 window=3 batch_size=8 update_every=8 environments=2"
     settings += " validation_episodes=1 test_episodes=1 env.max_episode_steps=150"
     train = ["train", "ALE/Breakout-v5", *(f"--set={each}" for each in settings.split())]
     assert command(*train, "--threads", 2, "--out", "unbroken").returncode == 0
     process = command.start(*train, "--threads", 1, "--out", "broken")
-    wait_for(lambda: len(list(Path("broken/replay").glob("[!.]*"))) >= 2, process)
-    wait_for(lambda: sw.Run("broken").steps > 100, process)
+    wait_for(Path("broken/checkpoint.safetensors").exists, process)
     process.kill()
     process.communicate()
     result = json.loads(command("resume", "broken", "--json").stdout)
-    assert 100 < result["resumed_from"] < result["steps"]
+    assert 200 <= result["resumed_from"] < result["steps"]
     assert outcome("broken") == outcome("unbroken")
 
 

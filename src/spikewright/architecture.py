@@ -17,4 +17,4 @@ def default_convolutions(shape: Shape) -> tuple[Convolution, ...]:
 
 
 def default_hidden(shape: Shape) -> tuple[int, ...]:
-    return {0: (128, 128), 1: (128,), 3: (512,)}[len(default_convolutions(shape))]
+    return {0: (256, 128), 1: (128,), 3: (512,)}[len(default_convolutions(shape))]

@@ -9,12 +9,17 @@ from spikewright.errors import SpikewrightError
 
 ScalingRule = Literal["learned", "none", "bounds", "range"]
 
+_FARTHEST, _CONSTANT = 12, 1e-6
+
 
 class Scaling(NamedTuple):
     """In float64, since a feature far from zero can lose all its detail in float32."""
 
     center: NDArray[np.float64]
     gain: NDArray[np.float64]
+
+    def then(self, second: "Scaling") -> "Scaling":
+        return Scaling(self.center + second.center / self.gain, self.gain * second.gain)
 
 
 def learn_scaling(samples: NDArray[np.float64], categorical: NDArray[np.bool_]) -> Scaling:
@@ -53,3 +58,11 @@ def declared_scaling(rule: ScalingRule, bounds: NDArray[np.float64]) -> Scaling:
     if rule == "range":
         return Scaling(low, 1 / (high - low))
     return Scaling(np.zeros_like(low), 1 / np.abs(bounds).max(axis=0))
+
+
+def spanning_scaling(samples: NDArray[np.float32]) -> Scaling:
+    """Standardise `samples[row, feature]`, but leave none of them far out."""
+    center = samples.mean(axis=0, dtype=float)
+    distances = np.abs(samples - center)
+    spread = np.maximum(np.sqrt((distances**2).mean(axis=0)), distances.max(axis=0) / _FARTHEST)
+    return Scaling(center, 1 / np.where(spread > _CONSTANT, spread, 1))

@@ -16,6 +16,7 @@ from spikewright.methods.dqn.devices import Graph, Mirror, has_bfloat16
 from spikewright.methods.dqn.replay import Batch, Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingQNetwork
+from spikewright.scaling import Scaling
 from spikewright.storage import Arrays
 
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
@@ -35,16 +36,19 @@ class Learner:
         self.generator = torch.Generator(device)
         """Draws every input spike."""
         self._parameters = _in_order(self.online)
-        weights = _gather(self.online)
+        weights, features = _gather(self.online), replay.frames.shape[1] * (replay.frames.ndim == 2)
         self._state = {
             "online": weights,
             "target": _gather(self.target),
             "average": _gather(self.average),
             "mean": torch.zeros_like(weights),
             "square": torch.zeros_like(weights),
+            "center": torch.zeros(features, device=device),
+            "gain": torch.ones(features, device=device),
             "updates": torch.zeros((), device=device),
         }
-        self._rate, self._totals = torch.zeros((), device=device), torch.zeros(2, device=device)
+        self._rate, self._widening = (torch.zeros((), device=device) for _ in range(2))
+        self._totals = torch.zeros(2, device=device)
         self.autocast = network.mixed_precision and has_bfloat16(device)
         """Whether an update weighs spikes in bfloat16. Potentials and Q-values stay float32."""
         self.mirror = Mirror.where_it_fits(replay, device)
@@ -58,17 +62,32 @@ class Learner:
         """The stacks of frames in these slots[..., frame] of the replay."""
         shape = (*slots.shape[:-1], *self.online.shape)
         if self.mirror:
-            return self.mirror.take(slots).reshape(shape)
-        stacks = self.replay.frames.take(slots, axis=0).reshape(shape)
-        return torch.from_numpy(stacks).to(self.device)
+            frames = self.mirror.take(slots)
+        else:
+            frames = torch.from_numpy(self.replay.frames.take(slots, axis=0)).to(self.device)
+        if frames.is_floating_point():
+            frames = (frames - self._state["center"]).mul_(self._state["gain"])
+        return frames.reshape(shape)
+
+    @property
+    def scaling(self) -> Scaling:
+        """What is applied to the features in the replay. It does not touch images."""
+        return Scaling(*(self._state[part].cpu().double().numpy() for part in Scaling._fields))
+
+    @scaling.setter
+    def scaling(self, scaling: Scaling) -> None:
+        for part, values in scaling._asdict().items():
+            self._state[part].copy_(torch.from_numpy(values))
 
     @torch.no_grad()
     def best_actions(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
         values = self.online(self.observations(slots), self.generator)
         return values.cpu().numpy().argmax(axis=1)  # type: ignore[no-any-return]
 
-    def update(self, batch: Batch, learning_rate: float) -> None:
+    def update(self, batch: Batch, learning_rate: float, widening: float = 0.0) -> None:
+        """`widening` is the present strength of advantage learning."""
         self._rate.fill_(learning_rate)
+        self._widening.fill_(widening)
         stacks, outcomes = self.observations(batch.slots).unbind(), map(torch.from_numpy, batch[1:])
         if self.graph:
             self.graph.run(self.learn, [*stacks, *outcomes])
@@ -85,8 +104,11 @@ class Learner:
             best = values.gather(1, judged.argmax(dim=1, keepdim=True))
             targets = torch.addcmul(returns, discounts, best[:, 0])
         with self._precision():
-            estimates = self.online(states, self.generator).gather(1, actions[:, None])
-        loss = functional.huber_loss(estimates, targets[:, None])
+            values = self.online(states, self.generator)
+        estimates = values.gather(1, actions[:, None])[:, 0]
+        if self.settings.advantage_learning:
+            targets -= self._widening * (values.detach().amax(dim=1) - estimates.detach())
+        loss = functional.huber_loss(estimates, targets)
         gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
         norm, limit, state = gradient.norm(), self.settings.max_gradient_norm, self._state
         lists = [state["online"]], [gradient], [state["mean"]], [state["square"]]

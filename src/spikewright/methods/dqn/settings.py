@@ -24,29 +24,32 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
 
 _BLOCKS = 100
-_IMAGES: dict[str, dict[str, Any]] = {
+_IMAGES = {
+    "steps": 1_000_000,
+    "batch_size": 32,
+    "update_every": 4,
+    "n_step": 3,
+    "advantage_learning": 0.5,
+    "final_epsilon": 0.05,
+    "exploration": 0.1,
+}
+_KINDS: dict[str, dict[str, Any]] = {
+    "vector": {},
     "grid": {
-        "steps": 1_000_000,
-        "batch_size": 32,
-        "learning_rate": 5e-4,
-        "n_step": 3,
+        **_IMAGES,
+        "replay": 100_000,
         "target_every": 1000,
-        "final_epsilon": 0.05,
-        "exploration": 0.1,
+        "firing_rate": 0.2,
         "validate_every": 2,
     },
     "screen": {
-        "steps": 1_000_000,
+        **_IMAGES,
         "window": 20,
         "replay": 1_000_000,
-        "batch_size": 32,
         "environments": 4,
         "learning_rate": 1e-4,
         "final_learning_rate": 1.0,
-        "n_step": 3,
         "target_every": 4000,
-        "final_epsilon": 0.05,
-        "exploration": 0.1,
         "clip_rewards": True,
         "life_loss_ends": True,
         "firing_rate": 0.1,
@@ -86,14 +89,14 @@ class DQN(Method):
     """Each is [filters, size, stride]. By default they suit the image."""
     hidden: tuple[Size, ...] | None = Field(None, max_length=MAX_LAYERS // 2)
     """The sizes of the dense layers."""
-    dueling: bool = False
+    dueling: bool = True
     """Whether the readout gives a state's value and each action's advantage."""
     surrogate: Surrogate = "atan"
     detach_reset: bool = True
     """Whether gradients ignore the reset."""
     calibrate: bool = True
     """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
-    firing_rate: float = Field(0.2, gt=0, lt=1)
+    firing_rate: float = Field(0.3, gt=0, lt=1)
 
     frame_stack: int = Field(1, ge=1, le=64)
     """How many of the latest observations the network sees."""
@@ -101,11 +104,11 @@ class DQN(Method):
     """A longer side of an image is shrunk to this."""
     grayscale: bool = False
 
-    replay: int = Field(100_000, ge=1, le=10**12)
+    replay: int = Field(40_000, ge=1, le=10**12)
     """How many observations are remembered."""
     learning_starts: int | None = Field(None, ge=0, le=10**12)
     """Steps of random play before the first update. By default, a twentieth, up to 50,000."""
-    update_every: int = Field(4, ge=1, le=10**9)
+    update_every: int = Field(8, ge=1, le=10**9)
     """Steps per update."""
     target_every: int = Field(400, ge=1, le=10**12)
     """Steps between copies to the target network."""
@@ -120,20 +123,22 @@ class DQN(Method):
     gamma: Share = 0.99
     n_step: int = Field(5, ge=1, le=1000)
     """Rewards that a target adds up before it trusts the target network."""
-    double: bool = True
+    double: bool = False
     """Whether the online network picks the action that the target network values."""
+    advantage_learning: float = Field(0.8, ge=0, lt=1)
+    """From mid-run, the share of an action's shortfall that is taken off its target again."""
     clip_rewards: bool = False
     """Whether learning sees rewards limited to ±1. Scores never are."""
     scale_rewards: bool = True
     """Whether learning sees rewards in units of their mean size under random play."""
     life_loss_ends: bool = False
     """Whether a fall in `info["lives"]` ends a return, though the game goes on."""
-    final_epsilon: Share = 0.05
+    final_epsilon: Share = 0.1
     """The chance of a random action falls from 1 to this."""
     exploration: Share = 0.2
     """The share of the steps over which it falls."""
     max_hold: int = Field(100, ge=1, le=10**6)
-    """A random action is held for n steps, with a chance that falls as 1/n², up to this many."""
+    """The most steps for which a random action is held while all episodes earn the same."""
 
     @field_validator("device")
     @classmethod
@@ -159,7 +164,7 @@ class DQN(Method):
             "neuron": "asymmetric",
             "encoder": "bernoulli" if is_screen else "direct",
             "decoder": {"name": "greedy", "epsilon": 0.01 * is_screen},
-            "method": {"name": cls.name, **_IMAGES.get(observations.kind, {}), **stacked},
+            "method": {"name": cls.name, **_KINDS[observations.kind], **stacked},
         }
 
     def design(

@@ -9,7 +9,7 @@ import torch
 
 from spikewright.agent import Agent
 from spikewright.design import Design
-from spikewright.encoders import Bernoulli, LayerInput
+from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
 from spikewright.layers import require_size
 from spikewright.methods.base import Round
@@ -20,7 +20,7 @@ from spikewright.methods.dqn.learner import Learner
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingQNetwork
-from spikewright.scaling import Scaling
+from spikewright.scaling import Scaling, spanning_scaling
 from spikewright.seeds import stream
 from spikewright.storage import Arrays, flatten, unflatten
 from spikewright.tasks.task import Task
@@ -28,6 +28,7 @@ from spikewright.tasks.task import Task
 _THRESHOLDS = ("threshold", "negative_threshold")
 _SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
+_STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
 _HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
@@ -44,7 +45,7 @@ class QLearning:
         self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
         self.learner = Learner(settings, self._network(), self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
-        self.explorer = Explorer(settings.environments, design.actions.joint, settings.max_hold)
+        self.explorer = Explorer(settings, design.actions.joint)
         self._reported: set[str] = set()
 
     def advance(self) -> Round:
@@ -56,6 +57,8 @@ class QLearning:
         )
         self.learner.generator.manual_seed(int(rng.integers(2**63)))
         returns: list[float] = []
+        if self.updates:
+            self._follow_features()
         with training_mode():
             while self.steps < end:
                 returns += self._play(min(settings.environments, end - self.steps), rng)
@@ -67,14 +70,16 @@ class QLearning:
 
     def agent(self) -> Agent:
         network = self.learner.average.export(1 / self.reward_scale)
-        return Agent(self.design, self.scaling, network, self.task.source)
+        return Agent(
+            self.design, self.scaling.then(self.learner.scaling), network, self.task.source
+        )
 
     def state(self) -> Arrays:
         counts = {"steps": self.steps, "updates": self.updates, "reward_scale": self.reward_scale}
         parts = {
             "learner": self.learner.state(),
             "actors": self.actors.state(),
-            "explorer": self.explorer.held,
+            "explorer": self.explorer.state(),
         }
         return flatten({**counts, **parts, "scaling": self.scaling})
 
@@ -89,11 +94,11 @@ class QLearning:
     def _play(self, count: int, rng: np.random.Generator) -> list[float]:
         """One step in each of `count` environments."""
         slots = self.actors.states()
-        choices = self.explorer.choose(
-            self._epsilon(), lambda: self.learner.best_actions(slots), rng
-        )
+        choices = self.explorer.choose(self.steps, lambda: self.learner.best_actions(slots), rng)
         self.steps += count
-        return self.actors.step(choices[:count].tolist())
+        returns = self.actors.step(choices[:count].tolist())
+        self.explorer.note(returns)
+        return returns
 
     def _update(self, rng: np.random.Generator) -> None:
         settings = self.settings
@@ -104,8 +109,10 @@ class QLearning:
         batch = self.journal.sample(
             settings.batch_size, settings.n_step, settings.gamma, self.reward_scale, rng
         )
-        left = 1 - (1 - settings.final_learning_rate) * self.steps / settings.steps
-        self.learner.update(batch, settings.learning_rate * left)
+        done = self.steps / settings.steps
+        rate = settings.learning_rate * (1 - done * (1 - settings.final_learning_rate))
+        # Wide gaps steady a good policy, but would lock in a first guess.
+        self.learner.update(batch, rate, settings.advantage_learning * min(1.0, 2 * done))
         self.updates += 1
         # Early on, the average spans a tenth of the updates so far.
         self.learner.blend(max(1 / settings.averaging, 10 / (9 + self.updates)))
@@ -115,19 +122,23 @@ class QLearning:
         settings, sizes = self.settings, np.abs(self.journal.rewards(), dtype=float)
         if settings.scale_rewards and sizes.any():
             self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
+        self._follow_features()
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
             self.learner.online.calibrate(seen, settings.firing_rate, self.learner.generator)
 
-    def _epsilon(self) -> float:
-        if not self.updates:
-            return 1.0
-        done = min(1.0, self.steps / max(1.0, self.settings.exploration * self.settings.steps))
-        return 1 - done * (1 - self.settings.final_epsilon)
+    def _follow_features(self) -> None:
+        """Standardise anew, since a better policy reaches states that random play never did."""
+        encoder, seen = self.design.encoder, self.journal.frames[: self.journal.end]
+        if seen.ndim == 2 and isinstance(encoder, Direct) and encoder.scaling == "learned":
+            self.learner.scaling = spanning_scaling(seen[:: 1 + seen.size // _STANDARDISED_VALUES])
 
     def _take_stock(self, updates: int, rng: np.random.Generator) -> dict[str, Any]:
-        metrics: dict[str, Any] = {"epsilon": self._epsilon(), "updates": self.updates}
+        metrics: dict[str, Any] = {
+            "epsilon": self.explorer.epsilon(self.steps),
+            "updates": self.updates,
+        }
         if not updates:
             return metrics
         loss, norm = (total / updates for total in self.learner.take_totals())
