@@ -44,7 +44,7 @@ class Case(NamedTuple):
         if self.game.startswith("MinAtar"):
             frames, encoder, rate = stacks(self.game, count, Frames()), "direct", 0.2
         else:
-            frames, encoder, rate = atari_frames(self.game, count, self.size), "bernoulli", 0.1
+            frames, encoder, rate = atari_frames(self.game, count, self.size), "bernoulli", 0.05
         if self.agent:
             return network_of(sw.load(self.agent)), frames
         network = SpikingQNetwork(frames.shape[1:], 6, self.neuron, self.window, encoder)

@@ -109,10 +109,12 @@ class _Step:
         self.tape: list[_Symbol] = []
         self.before = [self.given(f"state[{entry}]") for entry in range(len(cell.rest))]
         self.drive = self.given("drive")
-        names = enumerate(cell.parameters)
-        self.params = SimpleNamespace(
-            **{name: _Symbol(self.tape, f"params[{index}]", False) for index, name in names}
-        )
+        self.params = SimpleNamespace()
+        for index, (name, value) in enumerate(cell.parameters.items()):
+            # A compiler can drop what a 0 or a 1 makes idle. Other values need no kernel each.
+            is_literal = value in (0, 1) and name not in cell.learned
+            symbol = value if is_literal else _Symbol(self.tape, f"params[{index}]", False)
+            setattr(self.params, name, symbol)
         self.after, self.spike = cell.step(
             tuple(self.before),
             self.drive,

@@ -75,7 +75,7 @@ class SpikingLayer(nn.Module):
         return {field: getattr(self.cell.neuron, field) * gain.exp() for field, gain in pairs}
 
     @torch.no_grad()
-    def calibrate(self, inputs: Tensor, rate: float = 0.1) -> None:
+    def calibrate(self, inputs: Tensor, rate: float = 0.05) -> None:
         """Scale weights and biases so that `rate` of the spikes under `inputs` are not zero."""
         if not 0 < rate < 1:
             raise SpikewrightError(f"a firing rate must lie between 0 and 1, not {rate}")

@@ -100,7 +100,7 @@ class SpikingQNetwork(nn.Module):
 
     @torch.no_grad()
     def calibrate(
-        self, observations: Tensor, rate: float = 0.1, generator: torch.Generator | None = None
+        self, observations: Tensor, rate: float = 0.05, generator: torch.Generator | None = None
     ) -> None:
         """Scale each layer's weights in turn, so that `rate` of its spikes are not zero."""
         signal = self.encode(observations, generator)

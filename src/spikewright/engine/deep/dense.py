@@ -30,28 +30,31 @@ def _product(accumulate: Any) -> Kernel:
         result_rows: Any,
         result_columns: Any,
         add: bool,
+        band: int,
         tile: Any,
     ) -> None:
         """A matrix product whose operands are found through tables, so any convolution too.
 
         result[result_rows[r] + result_columns[c]] is the sum over k of
         left[rows[r] + terms[k]] × right[columns[c] + k × stride]. `left` is indexed by number, and
-        the others by row of lanes.
+        the others by row of lanes. A `band` of rows is finished before the next, to stay in cache.
         """
-        for column in range(len(columns)):
-            for first in range(0, len(rows), len(tile)):
-                sources = _tile_of(rows, first, len(rows) - 1, tile)
-                targets = _tile_of(result_rows, first, len(rows) - 1, tile)
-                sums, row = zeros_like(tile), columns[column]
-                if add:
+        for start in range(0, len(rows), band):
+            last = min(start + band, len(rows)) - 1
+            for column in range(len(columns)):
+                for first in range(start, last + 1, len(tile)):
+                    sources = _tile_of(rows, first, last, tile)
+                    targets = _tile_of(result_rows, first, last, tile)
+                    sums, row = zeros_like(tile), columns[column]
+                    if add:
+                        for entry in range(len(tile)):
+                            before = load(result, targets[entry] + result_columns[column])
+                            sums = tuple_setitem(sums, entry, before)
+                    for term in range(len(terms)):
+                        sums = accumulate(pick(left, sources, terms[term]), load(right, row), sums)
+                        row += stride
                     for entry in range(len(tile)):
-                        before = load(result, targets[entry] + result_columns[column])
-                        sums = tuple_setitem(sums, entry, before)
-                for term in range(len(terms)):
-                    sums = accumulate(pick(left, sources, terms[term]), load(right, row), sums)
-                    row += stride
-                for entry in range(len(tile)):
-                    store(result, targets[entry] + result_columns[column], sums[entry])
+                        store(result, targets[entry] + result_columns[column], sums[entry])
 
     return Kernel(multiply, accumulate)
 
@@ -74,6 +77,18 @@ def halve(numbers: Any, halves: Any) -> None:
     """Round float32, given as uint32, to bfloat16."""
     for place in range(len(halves)):
         halves[place] = (numbers[place] + np.uint32(0x8000)) >> np.uint32(16)
+
+
+@Kernel
+def refresh(source: Any, copy: Any) -> bool:
+    """Bring `copy` up to date, and say whether that changed it."""
+    differences = np.uint32(0)
+    for place in range(len(copy)):
+        differences = np.uint32(differences | source[place] ^ copy[place])
+    if differences:
+        for place in range(len(copy)):
+            copy[place] = source[place]
+    return bool(differences)
 
 
 @Kernel

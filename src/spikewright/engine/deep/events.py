@@ -21,12 +21,20 @@ def _plane(bits: Any, sample: int, step: int) -> Any:
 
 @Kernel
 def gather(
-    bits: Any, corners: Any, segments: Any, weights: Any, signs: Any, span: Any, currents: Any
+    bits: Any,
+    corners: Any,
+    segments: Any,
+    weights: Any,
+    first_group: int,
+    end_group: int,
+    signs: Any,
+    span: Any,
+    currents: Any,
 ) -> None:
     """Sum each patch's weights into `currents`."""
     samples, positions, steps, blocks = currents.shape[:4]
     width, negatives = len(span), bits.shape[3] * WIDTH
-    for group in range(len(weights)):
+    for group in range(first_group, end_group):
         row = group * width
         for sample in range(samples):
             for position in range(positions):
@@ -103,10 +111,19 @@ def tabulate(weights: Any, segments: Any, span: Any, table: Any) -> None:
 
 
 @Kernel
-def look_up(bits: Any, corners: Any, segments: Any, table: Any, span: Any, currents: Any) -> None:
+def look_up(
+    bits: Any,
+    corners: Any,
+    segments: Any,
+    table: Any,
+    first_group: int,
+    end_group: int,
+    span: Any,
+    currents: Any,
+) -> None:
     """`gather`, from a table."""
     samples, positions, steps, blocks = currents.shape[:4]
-    for group in range(len(table)):
+    for group in range(first_group, end_group):
         row = group * len(span)
         for sample in range(samples):
             for position in range(positions):

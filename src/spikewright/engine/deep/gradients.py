@@ -1,12 +1,11 @@
 """From the gradient of a layer's currents, `errors`, to those of its weights and its inputs."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spikewright.engine.deep import dense, events
 from spikewright.engine.deep.geometry import HAS_BFLOAT16
-from spikewright.engine.deep.synapses import ROWS, SIGNS, Floats, Synapses
-from spikewright.engine.deep.team import Share
+from spikewright.engine.deep.synapses import BAND, ROWS, SIGNS, Floats, Synapses
+from spikewright.engine.deep.team import Scratch, Share
 from spikewright.engine.lanes import WIDTH, zeros
 
 _TERMS_AT_ONCE = 256  # Of a dense weight gradient, so that both operands stay in the cache.
@@ -56,13 +55,15 @@ class WeightGradient:
         for first in range(0, len(synapses.input_rows), _TERMS_AT_ONCE):
             terms = synapses.input_rows[first : first + _TERMS_AT_ONCE]
             right = errors, synapses.blocks + first * geometry.blocks, geometry.blocks
-            dense.multiply(numbers, geometry.input_taps[own], terms, *right, *result, True, ROWS)
+            dense.multiply(
+                numbers, geometry.input_taps[own], terms, *right, *result, True, BAND, ROWS
+            )
 
 
 class InputGradient:
     """This product is dense by nature, so a large one is made in bfloat16 where that is faster."""
 
-    def __init__(self, synapses: Synapses, bfloat16: bool) -> None:
+    def __init__(self, synapses: Synapses, bfloat16: bool, chunk: int) -> None:
         self._synapses, geometry = synapses, synapses.geometry
         work = geometry.positions * geometry.steps * geometry.weight_rows * WIDTH
         self._halved = (
@@ -73,7 +74,8 @@ class InputGradient:
         weights = synapses.weights.ravel()
         self._source = zeros((len(weights) // 2,), "u4") if self._halved else weights
         self._transposed = zeros((geometry.taps // WIDTH, terms, WIDTH), self._source.dtype)
-        self._halves: dict[Share, NDArray[np.uint16]] = {}
+        numbers = chunk * geometry.positions * geometry.steps * geometry.blocks * WIDTH
+        self._halves = Scratch((numbers,), "u2")
         self._rows = synapses.output_rows * WIDTH // packing
         self._terms = np.arange(-(-geometry.output[0] // packing))
         self._columns = np.arange(len(self._transposed)) * terms
@@ -92,19 +94,17 @@ class InputGradient:
         own = share.of(len(sources))
         dense.transpose(self._source, sources[own], self._transposed.ravel(), targets[own])
 
-    def compute(self, errors: Floats, gradient: Floats, share: Share) -> None:
+    def compute(self, errors: Floats, gradient: Floats) -> None:
         geometry, left, multiply = self._synapses.geometry, errors.ravel(), dense.multiply
         if self._halved:
-            halves = self._scratch(share, errors.size)
+            halves = self._halves.take(errors.size)
             dense.halve(left.view("u4"), halves)
             left, multiply = halves.view("u4"), dense.multiply_pairs
         if self._overlapping:
             gradient.fill(0)
         rows = self._rows[: len(errors) * geometry.positions * geometry.steps]
         right = self._transposed, self._columns, 1
-        multiply(left, rows, self._terms, *right, gradient, *self._targets, self._overlapping, ROWS)
-
-    def _scratch(self, share: Share, size: int) -> NDArray[np.uint16]:
-        if len(self._halves.get(share, ())) < size:
-            self._halves[share] = zeros((size,), "u2")
-        return self._halves[share][:size]
+        # Where patches overlap, the order of a sum must not depend on where the batch was cut.
+        band = geometry.steps * geometry.output[2] if self._overlapping else BAND
+        result = gradient, *self._targets, self._overlapping
+        multiply(left, rows, self._terms, *right, *result, band, ROWS)

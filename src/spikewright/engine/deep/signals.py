@@ -34,16 +34,16 @@ class Signal:
         self._numbers_shape = (shape[1] * shape[2], steps, pitch)
         self.values = zeros((samples * numbers, *self._numbers_shape))
 
-    def take(self, inputs: NDArray[Any], samples: slice) -> None:
-        """Fill these samples from [sample, step, channel, position]."""
-        _arrange(inputs[samples], _PEAKS[inputs.dtype], self.values[samples])
+    def take(self, inputs: NDArray[Any]) -> None:
+        """Fill it from [sample, step, channel, position]."""
+        _arrange(inputs, _PEAKS[inputs.dtype], self.values)
         if self.has_spikes:
-            _condense(self.values[samples], self.bits[samples], self.counts[samples])
+            _condense(self.values, self.bits, self.counts)
 
     def draw(
         self, chance: Callable[..., Any], inputs: NDArray[Any], seeds: Any, samples: slice
     ) -> None:
-        """Fill them with random spikes. These are never counted as crowded."""
+        """Fill these samples with random spikes, which are never counted as crowded."""
         channels, positions = inputs.shape[2:]
         levels = zeros((padded(channels * positions),))
         laid_out = levels[: channels * positions].reshape(1, positions, 1, channels)

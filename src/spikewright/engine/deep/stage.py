@@ -1,7 +1,8 @@
 """One layer of a pipeline: its synapses, its neurons and its buffers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from spikewright.cell import Cell
 from spikewright.engine.deep.firing import firing
 from spikewright.engine.deep.signals import Signal
 from spikewright.engine.deep.synapses import Floats, Synapses
-from spikewright.engine.deep.team import Share
+from spikewright.engine.deep.team import Scratch, chunks, shares
 from spikewright.engine.lanes import WIDTH, zeros
 from spikewright.recording import record
 
@@ -58,8 +59,9 @@ class Stage:
 
         self.sample_shape = (geometry.positions, geometry.steps, geometry.blocks, WIDTH)
         self._chunk = min(samples, max(1, _CACHED_CURRENTS // math.prod(self.sample_shape)))
-        self._scratch: dict[Share, Floats] = {}
-        self.currents = zeros((samples * learning, *self.sample_shape))
+        self._scratch = Scratch((self._chunk, *self.sample_shape))
+        self._history = Scratch((window, len(self._rest), WIDTH))
+        self.currents = zeros((samples if learning else 1, *self.sample_shape))
         self._sums = zeros((samples * learning, len(self._bias) + len(self._tuned), WIDTH))
 
     def accept(self, values: Values) -> None:
@@ -69,25 +71,18 @@ class Stage:
         learned = zip(self.cell.learned, map(np.float32, values.learned), strict=True)
         self._constants = self._bias, tuple((self._defaults | dict(learned)).values()), self._rest
 
-    def forward(self, share: Share) -> None:
-        output = self.output
-        if not self._learning and share not in self._scratch:
-            self._scratch[share] = zeros((self._chunk, *self.sample_shape))
-        for samples in chunks(share.of(len(output.bits)), self._chunk):
-            bits = output.bits[samples]
-            currents = (
-                self.currents[samples] if self._learning else self._scratch[share][: len(bits)]
-            )
-            self.synapses.forward(samples, currents)
-            results = bits, output.counts[samples], self.numbers[samples]
-            self._kernels.forward(currents, *self._constants, output.shape[0], *results)
+    def rounds(self, threads: int) -> list[list[Callable[[], None]]]:
+        """The forward pass. A round's jobs may run at once."""
+        samples, lone = len(self.numbers), (slice(0, 1), self.currents)
+        if samples == 1:
+            parts = [partial(self.synapses.forward, *lone, share) for share in shares(threads)]
+            return [[*parts], [partial(self._fire, *lone)]]
+        size = min(self._chunk, -(-samples // threads))
+        return [[partial(self._forward, chunk) for chunk in chunks(samples, size)]]
 
     def backward(self, samples: slice, errors: Floats) -> Floats:
         """Replace the currents with their gradient, given that of the output, and return it."""
-        currents, history = (
-            self.currents[samples],
-            zeros((self.output.steps, len(self._rest), WIDTH)),
-        )
+        currents, history = self.currents[samples], self._history.take(self.output.steps)
         carried = self._sums[samples], self._rest + self._tuned
         self._kernels.backward(currents, *self._constants, errors, history, *carried)
         return currents
@@ -99,7 +94,13 @@ class Stage:
         learned = totals[len(self._bias) :].sum(axis=1).tolist()
         return Values(weights.reshape(neurons, *inputs), totals.ravel()[:neurons], learned)
 
+    def _forward(self, samples: slice) -> None:
+        count = samples.stop - samples.start
+        currents = self.currents[samples] if self._learning else self._scratch.take(count)
+        self.synapses.forward(samples, currents)
+        self._fire(samples, currents)
 
-def chunks(samples: slice, size: int) -> Iterator[slice]:
-    for first in range(samples.start, samples.stop, size):
-        yield slice(first, min(first + size, samples.stop))
+    def _fire(self, samples: slice, currents: Floats) -> None:
+        output = self.output
+        results = output.bits[samples], output.counts[samples], self.numbers[samples]
+        self._kernels.forward(currents, *self._constants, output.shape[0], *results)

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from spikewright.engine.deep import dense, events
 from spikewright.engine.deep.geometry import TILE, Geometry, Table
 from spikewright.engine.deep.signals import Signal
-from spikewright.engine.deep.team import Share
+from spikewright.engine.deep.team import WHOLE, Share
 from spikewright.engine.lanes import WIDTH, zeros
 
 Floats = NDArray[np.float32]
 
 SIGNS = np.array([1, -1], np.float32)
-ROWS = (0,) * TILE
+ROWS, BAND = (0,) * TILE, 240
 _MAX_TABLE_BYTES = 2**21
 
 
@@ -33,6 +33,8 @@ class Synapses:
         else:
             self.segments = geometry.segments(56 if geometry.pitch % 8 else 64)
         self.blocks = np.arange(geometry.blocks)
+        # For one sample, laying the weights out again would cost more than using them.
+        self._seen = np.zeros(geometry.matrix, np.uint32) if len(signal.bits) == 1 else None
 
     def accept(self, weights: Floats) -> None:
         """Take weights[neuron, input]. Then `load` every share, and call `finish_loading`."""
@@ -42,28 +44,45 @@ class Synapses:
             self._matrix[: len(weights), : weights.shape[1]] = weights
 
     def load(self, share: Share) -> None:
-        sources, targets = self.geometry.tiles
-        own = share.of(len(sources))
+        (sources, targets), blocks = self.geometry.tiles, share.of(self.geometry.blocks)
+        if self._seen is not None:
+            rows = slice(blocks.start * WIDTH, blocks.stop * WIDTH)
+            if not dense.refresh(self._matrix[rows].ravel().view("u4"), self._seen[rows].ravel()):
+                return
+        per_block = len(sources) // self.geometry.blocks
+        own = slice(blocks.start * per_block, blocks.stop * per_block)
         dense.transpose(self._matrix.ravel(), sources[own], self.weights.ravel(), targets[own])
 
     def finish_loading(self) -> None:
         if self.tabulated:
             events.tabulate(self.weights, self.segments, self.geometry.span, self._table)
 
-    def forward(self, samples: slice, currents: Floats) -> None:
-        """Both ways add in the same order, so the choice between them changes no result."""
+    def forward(self, samples: slice, currents: Floats, part: Share = WHOLE) -> None:
+        """Both ways add in the same order, so the choice between them changes no result.
+
+        A lone sample may be done in parts: by positions, or else by groups of neurons.
+        """
         geometry, signal, span = self.geometry, self.signal, self.geometry.span
         if signal.is_sparse(samples):
-            patches = signal.bits[samples], self.corners, self.segments
+            corners, weights = self.corners, self._table if self.tabulated else self.weights
+            groups = slice(0, len(weights))
+            if part.parts > 1 and geometry.positions > 1:
+                own = part.of(geometry.positions)
+                corners, currents = corners[own], currents[:, own]
+            elif part.parts > 1:
+                groups = part.of(len(weights))
+            patches = signal.bits[samples], corners, self.segments, weights
             if self.tabulated:
-                events.look_up(*patches, self._table, span, currents)
+                events.look_up(*patches, groups.start, groups.stop, span, currents)
             else:
-                events.gather(*patches, self.weights, SIGNS, span, currents)
+                events.gather(*patches, groups.start, groups.stop, SIGNS, span, currents)
+            return
+        if part != Share(0, part.parts):
             return
         rows = len(currents) * geometry.positions * geometry.steps
         left = signal.numbers(samples), self.input_rows[:rows], geometry.input_taps
         right = self.weights, geometry.weight_blocks, len(span)
-        dense.multiply(*left, *right, currents, self.output_rows, self.blocks, False, ROWS)
+        dense.multiply(*left, *right, currents, self.output_rows, self.blocks, False, BAND, ROWS)
 
     def new_table(self, segments: int) -> Floats:
         groups, _, span, _ = self.weights.shape

@@ -1,38 +1,85 @@
 """Dividing kernels' work between threads."""
 
+import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import NamedTuple
+from threading import get_ident
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spikewright.engine.lanes import zeros
+
+_Job = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class Share(NamedTuple):
-    member: int
-    members: int
+    part: int
+    parts: int
 
     def of(self, count: int) -> slice:
-        return slice(count * self.member // self.members, count * (self.member + 1) // self.members)
+        return slice(count * self.part // self.parts, count * (self.part + 1) // self.parts)
 
 
-_WHOLE = Share(0, 1)
+WHOLE = Share(0, 1)
 
 
-def together(members: int, work: Callable[[Share], None]) -> None:
-    """Do every share of `work`, the first of them on this thread."""
-    if members == 1:
-        work(_WHOLE)
+def shares(parts: int) -> list[Share]:
+    return [Share(part, parts) for part in range(parts)]
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def together(threads: int, jobs: Sequence[Callable[[], None]]) -> None:
+    """Each thread takes the next job until none is left, so a slow core holds nobody up."""
+    if threads == 1 or len(jobs) == 1:
+        for job in jobs:
+            job()
         return
-    others = [_threads().submit(work, Share(member, members)) for member in range(1, members)]
-    work(Share(0, members))
-    for other in others:
-        other.result()
+    waiting, errors = iter(jobs), []
+
+    def take_jobs(_: object) -> None:
+        try:
+            for job in waiting:
+                job()
+        except BaseException as error:
+            errors.append(error)
+
+    if fork_and_join := _openmp():
+        fork_and_join(_Job(take_jobs), None, threads, 0)
+    else:
+        list(_threads().map(take_jobs, range(threads)))
+    if errors:
+        raise errors[0]
+
+
+class Scratch:
+    """Memory that each thread has for itself."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._arrays: dict[int, NDArray[Any]] = {}
+
+    def take(self, rows: int) -> NDArray[Any]:
+        if (thread := get_ident()) not in self._arrays:
+            self._arrays[thread] = zeros(self._shape, self._dtype)
+        return self._arrays[thread][:rows]
+
+
+@cache
+def _openmp() -> Any:
+    """PyTorch's own threads, where they can be reached.
+
+    They spin for many milliseconds after each of its operations, and would slow any others.
+    """
+    return getattr(ctypes.CDLL(None), "GOMP_parallel", None) if os.name == "posix" else None
 
 
 @cache
 def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "spikewright")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads.cache_clear)  # A fork leaves the threads behind.

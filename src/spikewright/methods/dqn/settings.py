@@ -52,7 +52,7 @@ _KINDS: dict[str, dict[str, Any]] = {
         "target_every": 4000,
         "clip_rewards": True,
         "life_loss_ends": True,
-        "firing_rate": 0.1,
+        "firing_rate": 0.05,
         "frame_stack": 4,
         "grayscale": True,
         "validate_every": 5,
