@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import spikewright as sw
+from spikewright.methods.dqn.settings import _KINDS
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,6 +20,8 @@ def blocks(page, language):
     "kind",
     [
         sw.NEAT,
+        sw.DQN,
+        sw.Greedy,
         sw.SignedPair,
         sw.Intervals,
         sw.Voting,
@@ -45,6 +48,23 @@ def test_the_guides_examples_run_as_one_script(command):
     result = command("guide.py")
     assert result.returncode == 0, result.stderr
     assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_the_reference_gives_the_defaults_for_images():
+    reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8").split("sw.DQN")[1]
+    for name in sw.DQN.model_fields:
+        cells = re.search(rf"^\| `{name}` \|.*?\|(.*?)\|(.*?)\|", reference, re.MULTILINE).groups()
+        given = [json.loads(cell.strip("` ") or "null") for cell in cells]
+        assert given == [_KINDS[kind].get(name) for kind in ("grid", "screen")]
+
+
+def test_the_q_learning_examples_run(command):
+    script = "\n".join(blocks("docs/q-learning.md", "python"))
+    brief = "steps=40, validation_episodes=1, test_episodes=1), env_kwargs={'max_episode_steps': 9}"
+    Path("guide.py").write_text(script.replace("steps=1_000_000)", brief))
+    command.line = lambda arguments: [sys.executable, *arguments]
+    result = command("guide.py")
+    assert result.returncode == 0, result.stderr
 
 
 def test_the_example_experiment_trains():

@@ -222,8 +222,8 @@ def test_a_failure_at_any_write_is_resumed_to_the_same_end(monkeypatch):
 
 
 def test_an_atari_run_that_was_killed_ends_as_an_unbroken_one(command):
-    settings = "steps=600 block_steps=200 learning_starts=40 window=3 batch_size=8 update_every=8 environments=2"
-    settings += " validation_episodes=1 test_episodes=1 env.max_episode_steps=150"
+    settings = "steps=600 block_steps=200 learning_starts=40 window=3 batch_size=8 update_every=8"
+    settings += " environments=2 validation_episodes=1 test_episodes=1 env.max_episode_steps=150"
     train = ["train", "ALE/Breakout-v5", *(f"--set={each}" for each in settings.split())]
     assert command(*train, "--threads", 2, "--out", "unbroken").returncode == 0
     process = command.start(*train, "--threads", 1, "--out", "broken")
