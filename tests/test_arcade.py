@@ -13,6 +13,7 @@ from spikewright.nn import network_of
 from spikewright.pictures import Frames, Picture
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Source
+from spikewright.tasks.task import Task
 
 gym.register_envs(ale_py)
 GAMES = ["BeamRider", "Boxing", "Breakout", "CrazyClimber", "Gopher", "Jamesbond", "SpaceInvaders"]
@@ -87,6 +88,13 @@ def test_steps_are_four_frames_with_whole_rewards_and_all_lives():
     assert (info["lives"], max(rewards) > 1) == (0, True)
 
 
+def test_a_bare_game_of_single_frames_gets_a_warning():
+    with pytest.warns(UserWarning, match="shows every frame"):
+        Task(
+            Source(task="own", from_factory=True), lambda: gym.make("PongNoFrameskip-v4"), threads=1
+        )
+
+
 def test_a_minatar_episode_depends_on_its_seed_alone():
     env, prints = (
         Source(task="MinAtar/Breakout-v1", env={"sticky_action_prob": 0.9}).maker()(),
@@ -112,7 +120,8 @@ def test_minatar_gets_its_own_network():
     ("space", "layout"),
     [
         (spaces.Box(0, 255, (210, 160, 3), np.uint8), (1, 210, 160, 3)),
-        (spaces.Box(0, 255, (3, 64, 48), np.uint8), (1, 64, 48, 3)),
+        (spaces.Box(0, 255, (3, 64, 48), np.uint8), (3, 64, 48, 1)),
+        (spaces.Box(0, 255, (4, 3, 64, 48), np.uint8), (12, 64, 48, 1)),
         (spaces.Box(0, 255, (4, 84, 84), np.uint8), (4, 84, 84, 1)),
         (spaces.Box(0, 255, (4, 96, 96, 3), np.uint8), (4, 96, 96, 3)),
         (spaces.Box(0, 1, (10, 10, 12)), (1, 10, 10, 12)),

@@ -12,6 +12,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from test_cli import cli  # noqa: F401
+from test_fused import Graded
 from test_runs import outcome, wait_for
 from toys import AdaptiveLIF, Quiz, Side, Sign, brief
 
@@ -133,7 +134,9 @@ def test_structured_observations_and_actions():
     assert run.score == pytest.approx(1e5)
 
 
-@pytest.mark.parametrize("neuron", [sw.Asymmetric(learn_threshold=True), "izhikevich", "relu"])
+@pytest.mark.parametrize(
+    "neuron", [sw.Asymmetric(learn_threshold=True), "izhikevich", "relu", Graded()]
+)
 def test_the_agent_has_the_q_values_of_the_trained_network(trainers, neuron):
     method = brief(block_steps=1200, dueling=True, frame_stack=2, averaging=1, hidden=(40, 24))
     run, env = sw.train("CartPole-v1", method, neuron=neuron), gym.make("CartPole-v1")
@@ -145,7 +148,7 @@ def test_the_agent_has_the_q_values_of_the_trained_network(trainers, neuron):
     expected = trainer.learner.online(stacks).detach() / trainer.reward_scale
     np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(ours, network_of(agent)(stacks).detach(), rtol=1e-4, atol=1e-4)
-    agent.reset()
+    agent.reset(np.int64(3))
     assert [agent.act(each) for each in seen] == ours.argmax(axis=1).tolist()
 
 
@@ -297,6 +300,10 @@ def test_training_leaves_pytorch_as_it_was():
         ("ALE/Breakout-v5 --method neat", "use --method dqn"),
         ("ALE/Breakout-v5 --set steps=1e9 --set replay=1e9", "GB are free"),
         ("ALE/Breakout-v5 --set convolutions=[[8,90,1]]", "do not fit"),
+        ("ALE/Breakout-v5 --set batch_size=60000 --set window=999", "an update needs"),
+        ("ALE/Breakout-ram-v5", "env.obs_type=ram"),
+        ("CartPole-v1 --method dqn --set convolutions=[[8,1,1]]", "need an image"),
+        ("CarRacing-v3", "DiscretizeAction"),
         ("table.csv --method dqn", "is a table"),
         ("iris --method dqn", "unknown task"),
     ],
@@ -349,6 +356,16 @@ def test_a_faulty_environment_is_blamed(fault, message):
         sw.train(make, brief())
 
 
+def test_a_runaway_threshold_counts_as_divergence():
+    with pytest.raises(sw.SpikewrightError, match="diverged"):
+        sw.train("CartPole-v1", sw.DQN(steps=400, learning_rate=30))
+
+
+def test_a_block_gives_every_environment_a_step():
+    run = sw.train(Sign, brief(steps=200, block_steps=3, replay=70, validate_every=100))
+    assert [record["steps"] for record in run.metrics] == [*range(8, 201, 8)]
+
+
 def test_a_factory_must_make_new_environments():
     env = Sign()
     with pytest.raises(sw.SpikewrightError, match="same environment"):
@@ -360,6 +377,7 @@ def test_a_factory_must_make_new_environments():
     [
         lambda header, arrays: header["layers"][0].update(stride=0),
         lambda header, arrays: header["layers"].pop(),
+        lambda header, arrays: header["layers"][0].update(neuron="lif"),
         lambda header, arrays: header["design"]["frames"].update(stack=2),
         lambda header, arrays: arrays.update({"layers.0.bias": np.zeros(33, "f4")}),
         lambda header, arrays: arrays.update({"layers.1.weights": np.zeros((2, 31), "f4")}),

@@ -1,8 +1,10 @@
 """The CPU kernels against autograd of the shared neuron step."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -197,7 +199,36 @@ def test_what_the_kernels_do_not_cover_still_works():
     assert seen == [(8, 5, 128)]
     with torch.autocast("cpu", torch.bfloat16):
         assert network(inputs).dtype == torch.float32
+    with pytest.raises(sw.SpikewrightError, match="second derivative"):
+        torch.autograd.grad(network(inputs).sum(), network.layers[0].weight, create_graph=True)
     torch.testing.assert_close(network.double()(inputs.double()).float(), expected)
+    assert network.bfloat16()(inputs).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_hooks_reach_every_module(fused):
+    network, seen = SpikingQNetwork((6,), 3, detach_reset=True), []
+    network.fused = fused
+    for module in (*network.layers, network.readout):
+        module.register_forward_hook(lambda module, *_: seen.append(module))
+    network(torch.randn(2, 6))
+    assert seen == [*network.layers, network.readout]
+
+
+def test_a_subclass_may_change_the_drive():
+    class Muted(SpikingLinear):
+        def drive(self, inputs):
+            return super().drive(inputs) * 0
+
+    assert not Muted(4, 4)(torch.full((9, 2, 4), 50.0)).any()
+
+
+def test_a_module_that_keeps_its_output_is_still_freed():
+    network = SpikingQNetwork((6,), 3, detach_reset=True)
+    network.last, reference = network(torch.randn(2, 6)), weakref.ref(network)
+    del network
+    gc.collect()
+    assert reference() is None
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names an x86 processor")

@@ -54,6 +54,8 @@ class Agent:
             ends = as_image(design.input_shape), (design.outputs, 1, 1)
             if (network.shapes[0], network.shapes[-1]) != ends:
                 raise SpikewrightError("the network does not fit the observations and actions")
+            if not all(design.neuron.may_become(layer.neuron) for layer in network.layers[:-1]):
+                raise SpikewrightError("a layer's neuron is not the one that the design names")
             require_size(network.neurons, design.window)
             features *= design.observations.picture is None
         elif network.neuron != design.neuron:

@@ -9,7 +9,7 @@ from spikewright.decoders import Decoder, Greedy, SpikeDecoder
 from spikewright.encoders import Encoder, Intervals, LayerInput
 from spikewright.errors import SpikewrightError
 from spikewright.neurons import Neuron
-from spikewright.pictures import Frames
+from spikewright.pictures import IMAGE_RULE, Frames
 from spikewright.settings import Settings
 from spikewright.spaces import MAX_CHOICES, Actions, Observations
 
@@ -51,9 +51,7 @@ class Design(Settings):
     def _check_sizes(self) -> Self:
         size, picture = self.observations.size, self.observations.picture
         if not self.is_deep and size > MAX_FEATURES:
-            cure = (
-                "use --method dqn" if picture else "wrap the environment so that it observes fewer"
-            )
+            cure = "use --method dqn" + ("" if picture else f", for which an image is {IMAGE_RULE}")
             raise SpikewrightError(
                 f"unsupported observation space: it has {size:,} features and evolution takes "
                 f"1 to {MAX_FEATURES:,}; {cure}"
@@ -73,6 +71,10 @@ class Design(Settings):
     def frame_shape(self) -> tuple[int, ...]:
         picture = self.observations.picture
         return self.frames.shape(picture) if picture else (self.observations.size,)
+
+    @property
+    def frame_type(self) -> str:
+        return "uint8" if self.observations.picture else "float32"
 
     @property
     def input_shape(self) -> tuple[int, ...]:

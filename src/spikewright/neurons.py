@@ -77,6 +77,11 @@ class Neuron(Named):
         """The positive fields that gradient descent adjusts, each with the parameters it sets."""
         return {}
 
+    def may_become(self, other: "Neuron | None") -> bool:
+        """Whether `other` differs in nothing but what is learned."""
+        free = dict.fromkeys(self.learned())
+        return type(other) is type(self) and dict(other or {}) | free == dict(self) | free
+
     def count_spikes(self, currents: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
         """How often the neuron fires, from rest, under each of these constant currents."""
         params = SimpleNamespace(**self.parameters())

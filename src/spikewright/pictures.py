@@ -1,7 +1,7 @@
 """Image observations: how one is laid out, and what a deep network is shown of it."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 2**25
 _SMALLEST_SIDE = 8  # Anything narrower is a table of features.
+IMAGE_RULE = "one array of 8 × 8 or more that holds bytes, flags, or numbers from 0 to 1 or 255"
+
+FrameStack = Annotated[int, Field(ge=1, le=64)]
+FrameSize = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Picture(Settings):
-    """[height, width], that with channels first or last, or [plane, height, width, channel]."""
+    """[height, width], that with channels first or last, or a stack of those."""
 
     shape: tuple[PositiveInt, ...] = Field(min_length=2, max_length=4)
     peak: float = Field(gt=0)
@@ -58,27 +62,28 @@ class Picture(Settings):
 
     @property
     def is_stack(self) -> bool:
-        """Whether it is more than one gray or colour image."""
-        return self.layout[0] > 1 or self.layout[3] not in (1, 3)
+        """Whether it is surely more than one gray or colour image."""
+        return self.layout[0] * self.layout[3] not in (1, 3)
 
     def arrange(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """A view of an observation as [plane, row, column, channel]."""
-        if pixels.ndim == 4:
-            return pixels
+        """An observation as [plane, row, column, channel].
+
+        Channels that come first count as planes, since three may be colours or a stack of frames.
+        """
         if pixels.ndim == 2:
             return pixels[None, :, :, None]
-        first, middle, last = pixels.shape
+        first, middle, last = pixels.shape[-3:]
         if first == middle or (middle != last and last <= first):
-            return pixels[None]
-        return pixels.transpose(1, 2, 0)[None] if first == 3 else pixels[..., None]
+            return pixels.reshape(-1, first, middle, last)
+        return pixels.reshape(-1, middle, last, 1)
 
 
 class Frames(Settings):
     """The preprocessing in front of a deep network."""
 
-    stack: int = Field(1, ge=1, le=64)
+    stack: FrameStack = 1
     """How many of the latest frames it sees. An episode's first stands in for earlier ones."""
-    size: int = Field(84, ge=1, le=4096)
+    size: FrameSize = 84
     """A longer side of an image is shrunk to this, by averaging."""
     grayscale: bool = False
     """Whether three channels are taken as colours, and merged."""

@@ -25,6 +25,8 @@ def main() -> NoReturn:
         _stop(f"error: {error.format_message()}", 2)
     except (SpikewrightError, OSError) as error:
         _stop(f"error: {error}", 2)
+    except MemoryError as error:
+        _stop(f"error: out of memory ({error}); use smaller settings", 2)
     except KeyboardInterrupt as interruption:
         _stop(str(interruption) or "stopped", 130)
     sys.exit(0)

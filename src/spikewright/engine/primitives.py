@@ -113,7 +113,7 @@ def transpose_tile(_: Any, source: Any, source_starts: Any, target: Any, target_
             start = builder.load(builder.gep(starts, [_LONG(number)]))
             return builder.bitcast(builder.gep(array, [start]), lanes)
 
-        rows = [builder.load(row(*data[:2], number), align=4) for number in range(WIDTH)]
+        rows = [builder.load(row(data[0], data[1], number), align=4) for number in range(WIDTH)]
         half = WIDTH // 2
         weaves = [[first + i // 2 + i % 2 * WIDTH for i in range(WIDTH)] for first in (0, half)]
         for _ in range(half.bit_length()):
@@ -123,7 +123,7 @@ def transpose_tile(_: Any, source: Any, source_starts: Any, target: Any, target_
                 for weave in weaves
             ]
         for number, column in enumerate(rows):
-            builder.store(column, row(*data[2:], number), align=4)
+            builder.store(column, row(data[2], data[3], number), align=4)
 
     return types.void(source, source_starts, target, target_starts), emit
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from spikewright.encoders import Bernoulli
 from spikewright.engine.deep.pipeline import Pipeline, Plan
 from spikewright.engine.deep.signals import Signal
 from spikewright.engine.deep.stage import Values
 from spikewright.layers import as_image
+from spikewright.nn import plain
 
 _IDLE_PIPELINES = 4
 
@@ -24,8 +24,7 @@ _idle: weakref.WeakKeyDictionary[torch.nn.Module, list[Pipeline]] = weakref.Weak
 def covers(inputs: Tensor, tensors: Sequence[Tensor]) -> bool:
     """Whether the kernels can take these inputs and parameters."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
-        and not torch._C._are_functorch_transforms_active()
+        not plain.is_traced()
         and not torch.is_autocast_enabled("cpu")
         and inputs.is_cpu
         and inputs.dtype in (torch.float32, torch.uint8)
@@ -84,7 +83,10 @@ def draw(encoder: Bernoulli, levels: Tensor, window: int, seeds: Tensor) -> Tens
 
 
 def release(owner: torch.nn.Module, pipeline: Pipeline) -> None:
-    idle = _idle.setdefault(owner, [])
+    _put_back(_idle.setdefault(owner, []), pipeline)
+
+
+def _put_back(idle: list[Pipeline], pipeline: Pipeline) -> None:
     idle.append(pipeline)
     del idle[:-_IDLE_PIPELINES]
 
@@ -107,13 +109,15 @@ class _Layers(torch.autograd.Function):
         context: Any, owner: torch.nn.Module, plan: Plan, seeds: Tensor | None, *tensors: Tensor
     ) -> Tensor:
         context.pipeline, outputs = forward(owner, plan, tensors[0], seeds, tensors[1:])
-        weakref.finalize(context, release, owner, context.pipeline).atexit = False
+        weakref.finalize(
+            context, _put_back, _idle.setdefault(owner, []), context.pipeline
+        ).atexit = False
         return outputs
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        layers, inputs = context.pipeline.backward(gradient.numpy())
+        plain.refuse_second_derivative()
+        layers, inputs = context.pipeline.backward(gradient.detach().numpy())
         results = [None if inputs is None else torch.from_numpy(inputs).permute(0, 2, 3, 1)]
         for stage, (weights, bias, learned) in zip(context.pipeline.stages, layers, strict=True):
             # The derivative of a value in its log-gain is that value.

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from spikewright.cell import Cell
 from spikewright.nn import plain
@@ -20,7 +19,7 @@ _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 def serves(tensor: Tensor) -> bool:
     """Whether the kernels run on this tensor's device."""
-    return tensor.is_cuda and not _is_traced() and _has_triton(tensor.device)
+    return tensor.is_cuda and not plain.is_traced() and _has_triton(tensor.device)
 
 
 def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
@@ -35,11 +34,6 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
         drive.permute(order).contiguous(), values, cell, window, learning
     )
     return spikes.permute([order.index(axis) for axis in range(drive.ndim)])
-
-
-def _is_traced() -> bool:
-    compiled = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    return bool(compiled or torch._C._are_functorch_transforms_active())
 
 
 @cache
@@ -86,8 +80,8 @@ class _Neurons(torch.autograd.Function):
         return spikes
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        plain.refuse_second_derivative()
         from spikewright.nn import gpu_kernels as kernels
 
         drive, learned, history = context.saved_tensors

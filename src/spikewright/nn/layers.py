@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -43,14 +44,15 @@ class SpikingLayer(nn.Module):
         for field in self.cell.fields:
             self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, fused: bool = True) -> Tensor:
         self._check(inputs)
-        window = len(inputs)
+        window, fused = len(inputs), fused and self.fused
         if inputs.stride(0) == 0 and not inputs.requires_grad:
             inputs = inputs[:1]  # Expanded from one step, so its currents are constant too.
-        if self.fused and gpu.serves(inputs):
+        if fused and type(self).fire is SpikingLayer.fire and gpu.serves(inputs):
             return gpu.fire(self.cell, self.drive(inputs), self._learned(), window)
-        if not (self.fused and inputs.is_floating_point() and cpu.covers(inputs, self.tensors())):
+        suits = self.is_stock and inputs.is_floating_point() and cpu.covers(inputs, self.tensors())
+        if not (fused and suits):
             return self.fire(self.drive(inputs), window)
         padded = self._padded(inputs)
         steps, batch, *shape = padded.shape
@@ -71,7 +73,7 @@ class SpikingLayer(nn.Module):
 
     def thresholds(self) -> dict[str, Tensor]:
         """The present value of each of the neuron's fields that is learned."""
-        pairs = zip(self.cell.fields, self._log_gains(), strict=True)
+        pairs = zip(self.cell.fields, self.log_gains(), strict=True)
         return {field: getattr(self.cell.neuron, field) * gain.exp() for field, gain in pairs}
 
     @torch.no_grad()
@@ -100,12 +102,21 @@ class SpikingLayer(nn.Module):
         self.weight.mul_(2**high)
         self.bias.mul_(2**high)
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether the CPU kernels, which call neither `drive` nor `fire`, do the same as those."""
+        kind = type(self)
+        return (
+            kind.drive in (SpikingLinear.drive, SpikingConv2d.drive)
+            and kind.fire is SpikingLayer.fire
+        )
+
     def spec(self) -> Spec:
         return Spec(self.cell, tuple(self.weight.shape), self.stride)
 
     def tensors(self) -> list[Tensor]:
         """What the kernels take."""
-        return [self.weight, self.bias, *self._log_gains()]
+        return [self.weight, self.bias, *self.log_gains()]
 
     def trained_neuron(self) -> Neuron:
         """The neuron, with the thresholds that it has learned."""
@@ -122,9 +133,9 @@ class SpikingLayer(nn.Module):
         return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
 
     def _learned(self) -> list[Tensor]:
-        return self.cell.tuned([gain.exp() for gain in self._log_gains()])
+        return self.cell.tuned([gain.exp() for gain in self.log_gains()])
 
-    def _log_gains(self) -> list[Tensor]:
+    def log_gains(self) -> list[Tensor]:
         return [getattr(self, f"log_gain_{field}") for field in self.cell.fields]
 
     def _padded(self, inputs: Tensor) -> Tensor:
@@ -172,11 +183,17 @@ class SpikingConv2d(SpikingLayer):
         surrogate: Surrogate = "atan",
         detach_reset: bool = False,
     ) -> None:
-        if type(stride) is not int or type(padding) is not int or stride < 1 or padding < 0:
+        if (
+            np.ndim(stride)
+            or np.ndim(padding)
+            or isinstance(padding, str)
+            or stride < 1
+            or padding < 0
+        ):
             raise SpikewrightError("stride must be one whole number from 1, and padding one from 0")
-        kernel = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
+        kernel = np.broadcast_to(kernel_size, 2).tolist()
         super().__init__((out_channels, in_channels, *kernel), neuron, surrogate, detach_reset)
-        self.stride, self.padding = stride, padding
+        self.stride, self.padding = int(stride), int(padding)
 
     def drive(self, inputs: Tensor) -> Tensor:
         images = _like(inputs, self.weight).flatten(0, 1)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from spikewright.cell import Cell
+from spikewright.errors import SpikewrightError
 
 
 def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
     """The spikes[step, ...] under drive[step, ...], which may have one step for them all."""
-    if drive.dtype in (torch.bfloat16, torch.float16):
+    given = drive.dtype
+    if given in (torch.bfloat16, torch.float16):
         drive = drive.float()  # A potential needs more digits than a sum of weights.
     values = cell.parameters | dict(zip(cell.learned, learned, strict=True))
     params, dtype = SimpleNamespace(**values), drive.dtype
@@ -32,7 +34,14 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     for current in drive.unbind() * (window // len(drive)):
         state, spike = cell.step(state, current, params, smooth, sharp)
         spikes.append(spike)
-    return torch.stack(spikes)
+    # Under autocast, the next layer takes any type, and a graded output keeps its digits.
+    return torch.stack(spikes).to(dtype if torch.is_autocast_enabled(drive.device.type) else given)
+
+
+def is_traced() -> bool:
+    """Whether PyTorch is transforming the code, which it cannot do through a kernel of ours."""
+    compiled = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    return bool(compiled or torch._C._are_functorch_transforms_active())
 
 
 def draw(
@@ -43,3 +52,9 @@ def draw(
     chances = chances.detach().movedim(1, -1).nan_to_num(0.0).clamp(0, 1).contiguous()
     spikes = chances.new_empty((window, *chances.shape), dtype=dtype)
     return spikes.bernoulli_(chances, generator=generator).movedim(-1, 2)
+
+
+def refuse_second_derivative() -> None:
+    """Called from a kernel's backward pass, whose result would silently count as a constant."""
+    if torch.is_grad_enabled():
+        raise SpikewrightError("the kernels have no second derivative; set `fused = False`")

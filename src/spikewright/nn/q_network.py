@@ -90,13 +90,12 @@ class SpikingQNetwork(nn.Module):
             totals = spikes.flatten(2).sum(dim=0, dtype=self.readout.weight.dtype)
         # Q-values that differ in the third digit are beyond half precision.
         kind = totals.device.type
-        with (
-            torch.autocast(kind, enabled=False)
-            if torch.is_autocast_enabled(kind)
-            else nullcontext()
-        ):
-            weights, bias = self.readout.weight, self.readout.bias
-            return self._advantages(torch.addmm(bias, totals, weights.t(), beta=self.window))
+        is_cast = torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if is_cast else nullcontext():
+            # The bias counts in every step.
+            return self._advantages(
+                self.readout(totals).add(self.readout.bias, alpha=self.window - 1)
+            )
 
     @torch.no_grad()
     def calibrate(
@@ -107,7 +106,7 @@ class SpikingQNetwork(nn.Module):
         for layer in self.layers:
             signal = _as_input(signal, layer)
             layer.calibrate(signal, rate)
-            signal = self._through(layer, signal)
+            signal = layer(signal, self.fused)
 
     def firing_rates(self, observations: Tensor) -> list[float]:
         """For each layer, the share of its spikes that are not zero."""
@@ -167,11 +166,8 @@ class SpikingQNetwork(nn.Module):
     def _through_layers(self, observations: Tensor, generator: Any) -> Iterator[Tensor]:
         signal = self.encode(observations, generator)
         for layer in self.layers:
-            signal = self._through(layer, _as_input(signal, layer))
+            signal = layer(_as_input(signal, layer), self.fused)
             yield signal
-
-    def _through(self, layer: SpikingLayer, signal: Tensor) -> Tensor:
-        return layer(signal) if self.fused else layer.fire(layer.drive(signal), self.window)
 
     def _job(self, observations: Tensor, generator: Any) -> tuple[Any, ...] | None:
         """The arguments with which the kernels run all layers at once, if they can."""
@@ -182,22 +178,14 @@ class SpikingQNetwork(nn.Module):
         if not cpu.covers(observations, tensors):
             return None
         batch, shape = len(observations), as_image(self.shape)
-        encoder = type(self.encoder) if isinstance(self.encoder, Bernoulli) else None
-        specs, threads = (
-            tuple(layer.spec() for layer in layers),
-            self.threads or torch.get_num_threads(),
-        )
-        plan = Plan(
-            batch,
-            shape,
-            specs,
-            self.window,
-            encoder,
-            bfloat16=self.mixed_precision,
-            threads=threads,
-        )
+        specs = tuple(layer.spec() for layer in layers)
+        options: dict[str, Any] = {
+            "bfloat16": self.mixed_precision,
+            "threads": self.threads or torch.get_num_threads(),
+        }
+        plan = Plan(batch, shape, specs, self.window, self.encoder, **options)
         inputs = observations.reshape(batch, 1, shape[0], -1)
-        if encoder is None:
+        if not isinstance(self.encoder, Bernoulli):
             return plan, inputs, None, tensors
         return plan, inputs.detach(), _seeds(batch, generator), tensors
 

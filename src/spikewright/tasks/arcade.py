@@ -1,5 +1,6 @@
 """Atari and MinAtar: registering their games, and playing them as the literature does."""
 
+import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, SupportsFloat
@@ -9,8 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from spikewright.errors import SpikewrightError, import_extra
-
-Env = gymnasium.Env[Any, Any]
+from spikewright.tasks.episodes import PASSIVE, Env, wrappers
 
 _FRAME_SKIP, _MAX_NOOPS = 4, 30
 _MAX_FRAMES = 108_000  # Half an hour of play.
@@ -34,6 +34,18 @@ def recorded_arguments(spec: EnvSpec | None) -> dict[str, Any]:
     if spec is None or spec.entry_point != "ale_py.env:AtariEnv":
         return {}
     return {"repeat_action_probability": spec.kwargs.get("repeat_action_probability", 0.25)}
+
+
+def warn_if_every_frame(env: Env) -> None:
+    """Our Atari steps are four frames. A bare game of one looks the same, and plays otherwise."""
+    if getattr(env.unwrapped, "_frameskip", None) == 1 and all(
+        type(each) in PASSIVE for each in wrappers(env)
+    ):
+        warnings.warn(
+            "this Atari environment shows every frame, while an id's is held for four; "
+            "give the id, or use agent.make_env",
+            stacklevel=1,
+        )
 
 
 def maker_for(spec: EnvSpec) -> Callable[..., Env]:

@@ -4,15 +4,13 @@ import inspect
 from typing import Any
 
 import numpy as np
-from gymnasium import wrappers as standard
 
 from spikewright.engine.closed_loop import transition
 from spikewright.engine.physics import PHYSICS, Physics
 from spikewright.spaces import Actions
-from spikewright.tasks.episodes import Env, wrappers
+from spikewright.tasks.episodes import PASSIVE, Env, wrappers
 
 _HOME = "gymnasium.envs.classic_control."
-_HARMLESS = (standard.OrderEnforcing, standard.PassiveEnvChecker, standard.TimeLimit)
 # What making or running an environment sets, without changing its task.
 _INCIDENTAL = {
     "spec",
@@ -52,7 +50,7 @@ def _is_untouched(env: Env) -> bool:
     for wrapper in wrappers(env):
         replaced = {"step", "reset"} & vars(wrapper).keys()
         spaces = (wrapper.observation_space, wrapper.action_space)
-        if type(wrapper) not in _HARMLESS or replaced:
+        if type(wrapper) not in PASSIVE or replaced:
             return False
         if spaces != (env.unwrapped.observation_space, env.unwrapped.action_space):
             return False

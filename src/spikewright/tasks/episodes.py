@@ -15,6 +15,13 @@ from spikewright.tasks.source import Factory
 
 Env = gymnasium.Env[Any, Any]
 
+PASSIVE = (
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+    gymnasium.wrappers.TimeLimit,
+)
+"""Wrappers that change no step."""
+
 UNLIMITED_EPISODE = 10_000
 """Where an episode is cut when the environment has no `TimeLimit`."""
 

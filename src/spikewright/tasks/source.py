@@ -98,6 +98,8 @@ def _registered(task: str) -> "gymnasium.envs.registration.EnvSpec":
             f"the task {name!r} comes from the module {module!r}; if you trust it, "
             f"add --import {module}, or import it first in Python"
         )
+    if not versions and name.replace("-ram", "") in registration.registry:
+        raise SpikewrightError(f"unknown task {name!r}; leave out -ram, and set env.obs_type=ram")
     if not versions:
         advice = "give a Gymnasium id, module:Id for one of your own, or an experiment file"
         raise unknown("task", name, registration.registry, advice)

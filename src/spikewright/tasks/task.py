@@ -19,7 +19,7 @@ from spikewright.engine.physics import Physics
 from spikewright.errors import SpikewrightError
 from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
 from spikewright.spaces import Actions, Observations, bounds
-from spikewright.tasks.arcade import recorded_arguments
+from spikewright.tasks.arcade import recorded_arguments, warn_if_every_frame
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
@@ -48,6 +48,7 @@ class Task:
             raise SpikewrightError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         self._maker = maker = source.maker(factory)
         self.source, self.env, self.threads = source, make(maker), int(threads)
+        warn_if_every_frame(self.env)
         self._copies: list[Env] = []
         self.observations = Observations.of(self.env.observation_space)
         self.actions = Actions.of(self.env.action_space)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikewright.cell import Cell
 from spikewright.decoders import Greedy
 from spikewright.design import Design
-from spikewright.encoders import Bernoulli
+from spikewright.encoders import LayerInput
 from spikewright.engine.deep.pipeline import Pipeline, Plan
 from spikewright.engine.deep.sensor import sensor_for
 from spikewright.engine.deep.stage import Spec, Values
@@ -36,18 +36,15 @@ class DeepController:
     def __init__(self, cohort: DeepCohort) -> None:
         design, self._network = cohort.design, cohort.network
         *layers, readout = self._network.layers
-        cells = [Cell(layer.neuron) for layer in layers if layer.neuron]
-        specs = [
-            Spec(c, each.weights.shape, each.stride) for c, each in zip(cells, layers, strict=True)
-        ]
-        encoder = type(design.encoder) if isinstance(design.encoder, Bernoulli) else None
-        self._pipeline = Pipeline(
-            Plan(1, self._network.shape, tuple(specs), design.window, encoder)
-        )
+        # The units of a cell are those of its neuron before training.
+        cell, encoder = Cell(design.neuron), LayerInput.resolve(design.encoder)
+        specs = tuple(Spec(cell, layer.weights.shape, layer.stride) for layer in layers)
+        self._pipeline = Pipeline(Plan(1, self._network.shape, specs, design.window, encoder))
+        trained = [(layer, layer.neuron.parameters()) for layer in layers if layer.neuron]
         self._pipeline.load(
             [
-                Values(each.weights, each.bias, [cell.parameters[name] for name in cell.learned])
-                for cell, each in zip(cells, layers, strict=True)
+                Values(layer.weights, layer.bias, [own[name] for name in cell.learned])
+                for layer, own in trained
             ]
         )
         # The pipeline gives [position, channel], and PyTorch flattens the other way.
@@ -57,9 +54,7 @@ class DeepController:
 
         picture = design.observations.picture
         self._sensor, self._actions = sensor_for(design, cohort.scaling), design.actions.listed()
-        self._frames = np.zeros(
-            (design.frames.stack, *design.frame_shape), "u1" if picture else "f4"
-        )
+        self._frames = np.zeros((design.frames.stack, *design.frame_shape), design.frame_type)
         self._inputs = self._frames.reshape(1, 1, self._network.shape[0], -1)
         self._takes_stacks = picture is not None and picture.shape != self._network.shape
         self._epsilon = design.decoder.epsilon if isinstance(design.decoder, Greedy) else 0.0
@@ -67,7 +62,7 @@ class DeepController:
 
     def reset(self, seed: int = 0, network: int = 0) -> None:
         """Begin an episode. The seed decides the input spikes, and any random actions."""
-        self._rng, self._started = np.random.default_rng(seed % 2**64), False
+        self._rng, self._started = np.random.default_rng(int(seed) % 2**64), False
         self._seed = int(self._rng.integers(2**32))
 
     def values(self, observation: Any) -> NDArray[np.float32]:

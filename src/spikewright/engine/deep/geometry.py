@@ -93,7 +93,7 @@ class Geometry:
     def input_rows(self, samples: int) -> Table:
         """For each [sample, output position, step], where its patch starts among the numbers."""
         positions = np.add.outer(np.arange(samples) * self.shape[1] * self.shape[2], self.corners)
-        return np.add.outer(positions * self.steps, np.arange(self.steps)).ravel() * self.pitch
+        return np.ravel(np.add.outer(positions * self.steps, np.arange(self.steps)) * self.pitch)
 
     @cached_property
     def input_taps(self) -> Table:

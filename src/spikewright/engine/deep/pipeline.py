@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from spikewright.encoders import Bernoulli
+from spikewright.encoders import Bernoulli, LayerInput
 from spikewright.engine.deep.geometry import Geometry, padded
 from spikewright.engine.deep.signals import Signal
 from spikewright.engine.deep.stage import Spec, Stage, Values
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     shape: Shape
     layers: tuple[Spec, ...]
     window: int
-    encoder: type[Bernoulli] | None = None
+    encoder: LayerInput | None = None
     constant: bool = True
     """Whether the input is the same in every step."""
     summed: bool = True
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 
 class Pipeline:
     def __init__(self, plan: Plan) -> None:
-        self.plan, drawn, varying = plan, plan.encoder is not None, not plan.constant
+        self.plan, drawn, varying = plan, isinstance(plan.encoder, Bernoulli), not plan.constant
         pitch = padded(plan.shape[0]) if varying or plan.input_gradient else plan.shape[0]
         steps = plan.window if drawn or varying else 1
         self.input = signal = Signal(
@@ -59,6 +59,7 @@ class Pipeline:
 
         work = sum(math.prod(s.sample_shape) * s.synapses.geometry.taps for s in self.stages)
         self._threads = threads = max(1, min(plan.threads, work * plan.samples // _WORK_PER_THREAD))
+        self._spent = False
         self._loading = [
             partial(s.synapses.load, share) for s in self.stages for share in shares(threads)
         ]
@@ -83,7 +84,7 @@ class Pipeline:
 
         The result is [sample, position, step, channel], and lasts until the next call.
         """
-        if self.plan.encoder is None:
+        if not isinstance(self.plan.encoder, Bernoulli):
             self.input.take(inputs)
         else:
             draw = partial(self.input.draw, self.plan.encoder.chance, inputs, seeds)

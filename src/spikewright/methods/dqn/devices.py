@@ -38,6 +38,8 @@ def training_mode() -> Iterator[None]:
     try:
         with torch.enable_grad():
             yield
+    except torch.OutOfMemoryError:
+        raise SpikewrightError("the GPU ran out of memory; lower batch_size or window") from None
     finally:
         torch.set_num_threads(threads)
         torch.backends.cudnn.deterministic = deterministic

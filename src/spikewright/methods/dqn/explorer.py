@@ -35,10 +35,8 @@ class Explorer:
         )
 
     def choose(self, steps: int, best: Callable[[], Choices], rng: np.random.Generator) -> Choices:
-        (action, left), longest = (
-            self._held,
-            self._settings.max_hold if self._is_searching(steps) else 1,
-        )
+        action, left = self._held
+        longest = self._settings.max_hold if self._is_searching(steps) else 1
         for place in np.flatnonzero((left == 0) & (rng.random(len(left)) < self.epsilon(steps))):
             action[place], left[place] = rng.integers(self._actions), min(rng.zipf(2), longest)
         choices = action.copy() if left.all() else np.where(left, action, best())

@@ -6,15 +6,13 @@ frames and sums of rewards are put together when they are sampled.
 """
 
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.errors import SpikewrightError
+from spikewright.methods.dqn.memory import free_memory, shortage
 from spikewright.storage import Arrays
 
 NOTHING = -1
@@ -34,13 +32,9 @@ class Batch(NamedTuple):
 class Replay:
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike, stack: int) -> None:
         self.entry_bytes = math.prod(shape) * np.dtype(dtype).itemsize + _FACTS.itemsize + 8
-        needed, free = capacity * self.entry_bytes, _free_memory()
-        if needed > free:
-            raise SpikewrightError(
-                f"a replay of {capacity:,} steps needs {needed / 1e9:,.1f} GB and "
-                f"{free / 1e9:,.1f} GB are free; "
-                f"set replay to {int(0.8 * free / self.entry_bytes):,} or less"
-            )
+        if (needed := capacity * self.entry_bytes) > (free := free_memory()):
+            cure = f"set replay to {int(0.8 * free / self.entry_bytes):,} or less"
+            raise shortage(f"a replay of {capacity:,} steps", needed, free, cure)
         self.frames = np.zeros((capacity, *shape), dtype)
         self._facts, self._following = np.zeros(capacity, _FACTS), np.zeros(capacity, np.int64)
         self.stack, self.end = stack, 0
@@ -68,7 +62,7 @@ class Replay:
 
     def stacks(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         """The slots[entry, frame] of the stacks that end with these recent entries."""
-        slots = np.empty((len(numbers), self.stack), np.int64)
+        slots = np.zeros((len(numbers), self.stack), np.int64)
         _find_stacks(self._facts, self.first, numbers, slots)
         return slots
 
@@ -104,18 +98,6 @@ class Replay:
             self._facts[name][slots] = arrays[name]
         linked = previous >= self.first
         self._following[previous[linked] % capacity] = numbers[linked]
-
-
-def _free_memory() -> int:
-    """What the machine has left, or less under a container's or a batch job's limit."""
-    limits = [psutil.virtual_memory().available]
-    if (membership := Path("/proc/self/cgroup")).exists():
-        group = Path("/sys/fs/cgroup" + membership.read_text().split("::")[-1].strip())
-        files = (folder / "memory.max" for folder in (group, *group.parents))
-        texts = (file.read_text().strip() for file in files if file.exists())
-        own = psutil.Process().memory_info().rss
-        limits += [int(text) - own for text in texts if text.isdigit()]
-    return int(min(limits))
 
 
 @inline

@@ -14,7 +14,7 @@ from spikewright.errors import SpikewrightError, import_extra
 from spikewright.layers import MAX_LAYERS
 from spikewright.methods.base import Method, Trainer
 from spikewright.neurons import Neuron
-from spikewright.pictures import Frames
+from spikewright.pictures import IMAGE_RULE, Frames, FrameSize, FrameStack
 from spikewright.spaces import Actions, Observations
 
 if TYPE_CHECKING:
@@ -98,9 +98,9 @@ class DQN(Method):
     """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
     firing_rate: float = Field(0.3, gt=0, lt=1)
 
-    frame_stack: int = Field(1, ge=1, le=64)
+    frame_stack: FrameStack = 1
     """How many of the latest observations the network sees."""
-    frame_size: int = Field(84, ge=1, le=4096)
+    frame_size: FrameSize = 84
     """A longer side of an image is shrunk to this."""
     grayscale: bool = False
 
@@ -176,9 +176,10 @@ class DQN(Method):
         decoder: Decoder,
     ) -> Design:
         if actions.kind != "discrete":
-            raise SpikewrightError(
-                "dqn needs discrete actions, and these are continuous; use --method neat"
-            )
+            cure = "wrap them in DiscretizeAction" if observations.picture else "use --method neat"
+            raise SpikewrightError(f"dqn needs discrete actions, and these are continuous; {cure}")
+        if self.convolutions and observations.picture is None:
+            raise SpikewrightError(f"convolutions need an image, which is {IMAGE_RULE}")
         if self.carry_state:
             raise SpikewrightError(
                 "dqn starts every decision from rest; set frame_stack for a memory"
@@ -203,8 +204,9 @@ class DQN(Method):
 
     @property
     def block(self) -> int:
-        """`block_steps`, or its default."""
-        return self.block_steps or min(max(math.ceil(self.steps / _BLOCKS), 500), 10_000)
+        """`block_steps` or its default, but enough for every environment to take a step."""
+        usual = min(max(math.ceil(self.steps / _BLOCKS), 500), 10_000)
+        return max(self.block_steps or usual, self.environments)
 
     @property
     def rounds(self) -> int:

@@ -17,8 +17,10 @@ from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
 from spikewright.methods.dqn.explorer import Explorer
 from spikewright.methods.dqn.learner import Learner
+from spikewright.methods.dqn.memory import free_memory, shortage
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
+from spikewright.neurons import MAX_MAGNITUDE
 from spikewright.nn import SpikingQNetwork
 from spikewright.scaling import Scaling, spanning_scaling
 from spikewright.seeds import stream
@@ -30,6 +32,7 @@ _SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+_COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
 _HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
 
@@ -39,11 +42,14 @@ class QLearning:
         self.steps, self.updates, self.reward_scale = 0, 0, 1.0
         has_images = design.observations.picture is not None
         device = choose_device(settings.device, has_images)
+        network = self._network()
         self.journal = Replay(
-            self._capacity(), design.frame_shape, "u1" if has_images else "f4", design.frames.stack
+            self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
         )
         self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
-        self.learner = Learner(settings, self._network(), self.journal, device)
+        if device.type == "cpu":
+            self._require_memory(network)
+        self.learner = Learner(settings, network, self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
         self.explorer = Explorer(settings, design.actions.joint)
         self._reported: set[str] = set()
@@ -51,10 +57,8 @@ class QLearning:
     def advance(self) -> Round:
         settings, began, updates = self.settings, self.steps, self.updates
         block = began // settings.block
-        rng, end = (
-            stream(self.seed, "learning", block),
-            min((block + 1) * settings.block, settings.steps),
-        )
+        rng = stream(self.seed, "learning", block)
+        end = min((block + 1) * settings.block, settings.steps)
         self.learner.generator.manual_seed(int(rng.integers(2**63)))
         returns: list[float] = []
         if self.updates:
@@ -157,10 +161,19 @@ class QLearning:
     def _require_stable(self, loss: float, norm: float) -> None:
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
         horizon = min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
+        # Spikes are bounded, so weights and thresholds can run away while the loss does not.
+        network, cause = self.learner.online, None
+        gains = [abs(each.item()) for layer in network.layers for each in layer.log_gains()]
         if not (loss < _HOPELESS * reward * horizon and math.isfinite(norm)):
+            cause = f"the loss diverged to {loss:.3g}"
+        elif not all(gain < math.log(_HOPELESS**2) for gain in gains):
+            cause = "a threshold diverged"
+        elif not all(each.abs().max() < MAX_MAGNITUDE / _HOPELESS for each in network.parameters()):
+            cause = "the weights diverged"
+        if cause:
             raise SpikewrightError(
-                f"the loss diverged to {loss:.3g} by step {self.steps:,}; train again with a lower "
-                "learning_rate. The run folder keeps its last good checkpoint"
+                f"{cause} by step {self.steps:,}; train again with a lower learning_rate. "
+                "The run folder keeps its last good checkpoint"
             )
 
     def _report_activity(self, layer: int, rate: float) -> None:
@@ -186,6 +199,16 @@ class QLearning:
             )
         # Each step adds an entry, and so does each episode.
         return min(settings.replay, settings.steps + settings.steps // 8 + least)
+
+    def _require_memory(self, network: SpikingQNetwork) -> None:
+        saved = network.export()
+        neurons = saved.neurons - math.prod(saved.shape)
+        weights = sum(layer.weights.size for layer in saved.layers)
+        needed = 4 * (self.settings.batch_size * self.design.window * neurons + _COPIES * weights)
+        if needed > (free := free_memory() - self.journal.frames.nbytes):
+            raise shortage(
+                "an update", needed, free, "lower batch_size, window or the layers' sizes"
+            )
 
     def _scaling(self) -> Scaling:
         encoder = self.design.encoder
