@@ -42,7 +42,7 @@ class Case(NamedTuple):
         torch.manual_seed(0)
         count = 2 * max(self.batch, 32)
         if self.game.startswith("MinAtar"):
-            frames, encoder, rate = stacks(self.game, count, Frames()), "direct", 0.2
+            frames, encoder, rate = stacks(self.game, count, Frames()), "direct", 0.3
         else:
             frames, encoder, rate = atari_frames(self.game, count, self.size), "bernoulli", 0.05
         if self.agent:

@@ -38,15 +38,19 @@ _TEXT = {
 
 class Recording(NamedTuple):
     source: str
-    graded: bool
-    """Whether the cell may send something other than -1, 0 and 1."""
+    sends: frozenset[float]
+    """All that the cell can send, or nothing if that is not known."""
+
+    @property
+    def graded(self) -> bool:
+        return not self.sends or not self.sends <= {-1.0, 0.0, 1.0}
 
 
 @lru_cache(maxsize=256)
 def record(cell: Cell) -> Recording:
     try:
-        forward, graded = _forward(cell)
-        return Recording(f"{forward}\n\n{_backward(cell)}", graded)
+        forward, sends = _forward(cell)
+        return Recording(f"{forward}\n\n{_backward(cell)}", sends)
     except Exception as error:
         raise unfit_step() from error
 
@@ -147,10 +151,10 @@ def _spelling(operand: Any) -> str:
     return operand.name if isinstance(operand, _Symbol) else repr(float(operand))
 
 
-def _forward(cell: Cell) -> tuple[str, bool]:
+def _forward(cell: Cell) -> tuple[str, frozenset[float]]:
     step = _Step(cell)
-    graded = not (step.varying(step.spike).values or {0.5}) <= {-1.0, 0.0, 1.0}
-    return step.source("forward(state, drive, params)", step.after, step.spike), graded
+    sends = frozenset(step.varying(step.spike).values or ())
+    return step.source("forward(state, drive, params)", step.after, step.spike), sends
 
 
 def _backward(cell: Cell) -> str:

@@ -26,8 +26,6 @@ Size = Annotated[int, Field(ge=1, le=65_536)]
 _BLOCKS = 100
 _IMAGES = {
     "steps": 1_000_000,
-    "batch_size": 32,
-    "update_every": 4,
     "n_step": 3,
     "advantage_learning": 0.5,
     "final_epsilon": 0.05,
@@ -38,8 +36,8 @@ _KINDS: dict[str, dict[str, Any]] = {
     "grid": {
         **_IMAGES,
         "replay": 100_000,
+        "batch_size": 64,
         "target_every": 1000,
-        "firing_rate": 0.2,
         "validate_every": 2,
     },
     "screen": {
@@ -47,6 +45,8 @@ _KINDS: dict[str, dict[str, Any]] = {
         "window": 20,
         "replay": 1_000_000,
         "environments": 4,
+        "batch_size": 32,
+        "update_every": 4,
         "learning_rate": 1e-4,
         "final_learning_rate": 1.0,
         "target_every": 4000,
@@ -96,7 +96,8 @@ class DQN(Method):
     """Whether gradients ignore the reset."""
     calibrate: bool = True
     """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
-    firing_rate: float = Field(0.3, gt=0, lt=1)
+    firing_rate: float | None = Field(None, gt=0, lt=1)
+    """By default, 0.15 for each sign of spike that the neuron has."""
 
     frame_stack: FrameStack = 1
     """How many of the latest observations the network sees."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from spikewright.agent import Agent
+from spikewright.cell import Cell
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
@@ -22,11 +23,13 @@ from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.neurons import MAX_MAGNITUDE
 from spikewright.nn import SpikingQNetwork
+from spikewright.recording import record
 from spikewright.scaling import Scaling, spanning_scaling
 from spikewright.seeds import stream
 from spikewright.storage import Arrays, flatten, unflatten
 from spikewright.tasks.task import Task
 
+_RATE_PER_SIGN = 0.15
 _THRESHOLDS = ("threshold", "negative_threshold")
 _SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
@@ -130,7 +133,10 @@ class QLearning:
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
-            self.learner.online.calibrate(seen, settings.firing_rate, self.learner.generator)
+            # A neuron of one sign would need far larger weights for the same rate, and saturate.
+            signs = 1 + (-1 in record(Cell(self.design.neuron)).sends)
+            rate = settings.firing_rate or _RATE_PER_SIGN * signs
+            self.learner.online.calibrate(seen, rate, self.learner.generator)
 
     def _follow_features(self) -> None:
         """Standardise anew, since a better policy reaches states that random play never did."""
