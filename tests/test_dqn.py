@@ -97,9 +97,9 @@ def test_values_reach_those_worked_out_on_paper(ending, changes, expected):
     ],
 )
 def test_every_neuron_and_encoder_learns(neuron, encoder):
-    run = sw.train(
-        Sign, brief(steps=3000, gamma=0, learning_rate=0.003), neuron=neuron, encoder=encoder
-    )
+    window = 32 if encoder else 8  # A few random spikes cannot tell one number precisely.
+    method = brief(steps=3000, gamma=0, learning_rate=0.003, window=window)
+    run = sw.train(Sign, method, neuron=neuron, encoder=encoder)
     assert run.score >= 0.75
     assert sw.evaluate(run.path, 8, env=Sign).score == run.score
 

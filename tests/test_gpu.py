@@ -78,7 +78,7 @@ def compare(cell, drive, window, tolerance=1e-4):
         errors = noise(*spikes.shape, seed=1).bfloat16().to(spikes.dtype)  # Exact in any type.
         results.append((spikes, *torch.autograd.grad(spikes, [given, *gains], errors)))
     (spikes, *gradients), (expected, *references) = results
-    assert torch.equal(spikes.float(), expected)
+    assert torch.equal(spikes, expected)
     for gradient, reference in zip(gradients, references, strict=True):
         assert gradient.dtype == reference.dtype
         assert_close(gradient, reference, tolerance)
@@ -113,7 +113,7 @@ def test_one_step_one_neuron_and_several_blocks(shape):
 @pytest.mark.parametrize("name", ["asymmetric", "own"])
 def test_half_precision_drives_keep_float32_state(name, dtype):
     spikes = compare(Cell(NEURONS[name]), noise(6, 40).to(dtype), 6, 1e-2)
-    assert spikes.dtype == (torch.float32 if name == "own" else dtype)
+    assert spikes.dtype == dtype
 
 
 def test_layouts():

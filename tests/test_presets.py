@@ -1,16 +1,17 @@
-import gymnasium as gym
 import numpy as np
 import pytest
 
 import spikewright as sw
 from spikewright import presets
 from spikewright.experiment import revise
-from spikewright.spaces import Actions
+from spikewright.tasks.source import Source
+from spikewright.tasks.task import Task
 
 
 def resolved(task, **choices):
     draft = revise({"task": task, "preset": "neuron-coding"}, choices)
-    return presets.resolve(draft, Actions.of(gym.make(task).action_space), task)
+    with Task(Source(task=task), threads=1) as opened:
+        return presets.resolve(draft, opened)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def serves(tensor: Tensor) -> bool:
 
 
 def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
-    """As `plain.fire`, but spikes keep the drive's layout, and its type if that loses nothing."""
+    """As `plain.fire`, but spikes keep the drive's layout."""
     if drive.dtype not in _TYPES or not drive.numel() or len(drive) not in (1, window):
         return plain.fire(cell, drive, learned, window)
     # Neurons are independent, so the kernels take them in whatever order they lie in memory.
@@ -33,7 +33,7 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     spikes: Tensor = _Neurons.apply(  # type: ignore[no-untyped-call]
         drive.permute(order).contiguous(), values, cell, window, learning
     )
-    return spikes.permute([order.index(axis) for axis in range(drive.ndim)])
+    return spikes.permute([order.index(axis) for axis in range(drive.ndim)]).to(drive.dtype)
 
 
 @cache
@@ -63,6 +63,7 @@ class _Neurons(torch.autograd.Function):
         from spikewright.nn import gpu_kernels as kernels
 
         model, size = kernels.model(cell), math.prod(drive.shape[1:])
+        # Only PyTorch rounds a graded output as the plain path does.
         dtype = torch.float32 if record(cell).graded else drive.dtype
         spikes, history = drive.new_empty((window, *drive.shape[1:]), dtype=dtype), None
         if learning:

@@ -34,8 +34,7 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     for current in drive.unbind() * (window // len(drive)):
         state, spike = cell.step(state, current, params, smooth, sharp)
         spikes.append(spike)
-    # Under autocast, the next layer takes any type, and a graded output keeps its digits.
-    return torch.stack(spikes).to(dtype if torch.is_autocast_enabled(drive.device.type) else given)
+    return torch.stack(spikes).to(given)
 
 
 def is_traced() -> bool:
