@@ -15,29 +15,31 @@ import torch
 from deep_peers import spikingjelly_network
 
 import spikewright as sw
+from spikewright.architecture import default_hidden
 from spikewright.methods.dqn import learner, trainer
 
 
 def our_rate(task: str, method: sw.DQN, skipped: int) -> float:
     """Over the blocks after the first `skipped`, without the closing validation."""
     with tempfile.TemporaryDirectory() as folder:
-        metrics = sw.train(task, method, out=folder, progress=False).metrics
+        short = {"max_episode_steps": 500}  # So that the closing test is.
+        metrics = sw.train(task, method, env_kwargs=short, out=folder, progress=False).metrics
     first, last = metrics[skipped - 1], metrics[-2]
     return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
 
 
 def around_peer():
-    """Swap the networks once they are calibrated. The agent and the metrics still use ours."""
+    """Swap the networks once they are calibrated. The saved agent is still made from ours."""
     prepare = trainer.QLearning._prepare
 
     def swap(self, rng):
         prepare(self, rng)
         ours = self.learner.online
         peer = spikingjelly_network(ours, channels_last=True, autocast=True)
-        peer.export, peer.signed_rates = ours.export, lambda *_: []
+        peer.to(memory_format=torch.contiguous_format)  # The learner keeps weights in one vector.
+        peer.export, peer.mixed_precision = ours.export, False
         self.learner = learner.Learner(self.settings, peer, self.journal, self.learner.device)
         self._take_stock = lambda *_: {}
-        torch.set_num_threads(self.task.threads)
 
     return mock.patch.multiple(trainer, training_mode=nullcontext), mock.patch.object(
         trainer.QLearning, "_prepare", swap
@@ -47,8 +49,9 @@ def around_peer():
 def atari(game: str, updates: int) -> None:
     def method(block: int) -> sw.DQN:
         rare = {"validation_episodes": 1, "test_episodes": 1, "validate_every": 100}
+        plain = {"exploration": 0, "max_hold": 1, "dueling": False}
         return sw.DQN(
-            steps=4 * block, block_steps=block, learning_starts=block - 8, exploration=0, **rare
+            steps=4 * block, block_steps=block, learning_starts=block - 8, **plain, **rare
         )
 
     ours = our_rate(f"ALE/{game}-v5", method(10 * updates), skipped=1)
@@ -76,7 +79,7 @@ def cart_pole(steps: int) -> None:
             batch_size=method.batch_size,
             train_freq=max(1, method.update_every // copies),
             gradient_steps=max(1, copies // method.update_every),
-            policy_kwargs={"net_arch": [128, 128]},
+            policy_kwargs={"net_arch": list(default_hidden((4, 1, 1)))},
             device="cpu",
         ).learn(500)
         began = time.perf_counter()
@@ -91,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=["Breakout", "CartPole"])
     for task in parser.parse_args().tasks:
-        cart_pole(30_000) if task == "CartPole" else atari(task, updates=20)
+        cart_pole(20_000) if task == "CartPole" else atari(task, updates=12)
 
 
 if __name__ == "__main__":
