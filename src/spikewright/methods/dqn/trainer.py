@@ -12,7 +12,7 @@ from spikewright.cell import Cell
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
-from spikewright.layers import require_size
+from spikewright.layers import FeedForward, require_size
 from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
@@ -46,12 +46,14 @@ class QLearning:
         has_images = design.observations.picture is not None
         device = choose_device(settings.device, has_images)
         network = self._network()
+        saved = network.export()
+        require_size(saved.neurons, design.window)
         self.journal = Replay(
             self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
         )
         self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
         if device.type == "cpu":
-            self._require_memory(network)
+            self._require_memory(saved)
         self.learner = Learner(settings, network, self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
         self.explorer = Explorer(settings, design.actions.joint)
@@ -206,8 +208,7 @@ class QLearning:
         # Each step adds an entry, and so does each episode.
         return min(settings.replay, settings.steps + settings.steps // 8 + least)
 
-    def _require_memory(self, network: SpikingQNetwork) -> None:
-        saved = network.export()
+    def _require_memory(self, saved: FeedForward) -> None:
         neurons = saved.neurons - math.prod(saved.shape)
         weights = sum(layer.weights.size for layer in saved.layers)
         needed = 4 * (self.settings.batch_size * self.design.window * neurons + _COPIES * weights)
@@ -241,6 +242,5 @@ class QLearning:
                 surrogate=settings.surrogate,
                 detach_reset=settings.detach_reset,
             )
-        require_size(network.export().neurons, design.window)
         network.threads = self.task.threads
         return network
