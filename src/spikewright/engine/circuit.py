@@ -20,6 +20,8 @@ from spikewright.engine.lanes import rows
 FLOOR, CEILING, BASE, SLOPE, DELAY, DELAY_SLOPE = range(6)
 CHOICES, LOW, HIGH = range(3)
 
+_SETTLED = 4096  # A neuron that is silent for this many steps without input is taken to stay so.
+
 
 class Coding(NamedTuple):
     """The encoder and the decoder, as numbers."""
@@ -101,7 +103,10 @@ def wire(cohort: Cohort, record: bool = False) -> Circuit:
     constants = np.zeros((len(cohort), len(links) + size + len(borrowers) * bank), np.float32)
     constants[:, weight_row] = cohort.weights[:, synapses]
     constants[:, len(links) + cell[needed]] = cohort.bias[:, needed]
-    tissue = grow(design.neuron, size, links % size, links // size, constants.shape[1], relays)
+    # In a bank of more than a pair, most neurons are silent on every lane at once.
+    is_rare = bank > 2 and len(links) > 2 * size
+    senders, receivers = links % size, links // size
+    tissue = grow(design.neuron, size, senders, receivers, constants.shape[1], relays, is_rare)
     return Circuit(
         tissue=tissue,
         coding=coding,
@@ -148,4 +153,8 @@ def _coding(design: Design) -> Coding:
 
 @lru_cache(maxsize=64)
 def _idle_inputs_are_silent(design: Design) -> bool:
-    return not design.carry_state and not design.neuron.count_spikes(np.zeros(1), design.window)[0]
+    # With state carried over, a neuron remembers a current, but not a spike that it only passed on.
+    if design.carry_state and _coding(design).longest_delay < 0:
+        return False
+    steps = _SETTLED if design.carry_state else design.window
+    return not design.neuron.count_spikes(np.zeros(1), steps)[0]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from spikewright.engine.compiler import inline
 from spikewright.engine.lanes import load, load_like, rows, single, store, where
+from spikewright.engine.primitives import to_bits
 from spikewright.neurons import Neuron
 
 # A cell is one simulated neuron. These are its rows; its state variables follow from STATE on.
@@ -34,6 +35,10 @@ class Tissue(NamedTuple):
     """For each synapse, the row that holds its incoming spike."""
     weights: NDArray[np.float32]
     """[synapse, lane], and then any rows that the caller asked for."""
+    fan_out: NDArray[np.uint32]
+    """The outlets of cell i are fan_out[i] up to fan_out[i + 1]."""
+    outlets: NDArray[np.uint32]
+    """[outlet, (its synapse, the row that it adds to)]. There are none unless spikes are rare."""
 
 
 def grow(
@@ -43,12 +48,13 @@ def grow(
     post: NDArray[Any],
     weight_rows: int,
     relays: int = 0,
+    rare_spikes: bool = False,
 ) -> Tissue:
     """A tissue with zero weights, for synapses that are sorted by `post`."""
     values = neuron.parameters()
     params = np.array([tuple(values.values())], [(name, np.float32) for name in values])
     rest = tuple(np.float32(value) for value in neuron.rest())
-    stride = STATE + len(rest)
+    stride, by_pre = STATE + len(rest), np.argsort(pre[: len(pre) * rare_spikes], kind="stable")
     return Tissue(
         params=params,
         rest=rest,
@@ -59,6 +65,8 @@ def grow(
         fan_in=np.searchsorted(post, np.arange(size + 1)).astype(np.uint32),
         origins=(pre * stride + SPIKE).astype(np.uint32),
         weights=rows(weight_rows),
+        fan_out=np.searchsorted(pre[by_pre], np.arange(size + 1)).astype(np.uint32),
+        outlets=np.column_stack([by_pre, post[by_pre] * stride + SYNAPTIC]).astype(np.uint32),
     )
 
 
@@ -74,7 +82,16 @@ def fire(potential: Any, threshold: Any) -> Any:
 
 @inline
 def advance(tissue: Tissue, params: Any, step: Any) -> None:
-    """Deliver the last step's spikes, then step every cell."""
+    """Deliver the last step's spikes, then step every cell. Either way sums in the same order."""
+    if len(tissue.outlets):
+        _scatter(tissue, params)
+    else:
+        _gather(tissue, params)
+    step_cells(tissue, params, step)
+
+
+@inline
+def _gather(tissue: Tissue, params: Any) -> None:
     cells = tissue.cells
     synapse = np.uint32(0)
     for cell in range(tissue.sources, tissue.size):
@@ -85,7 +102,20 @@ def advance(tissue: Tissue, params: Any, step: Any) -> None:
             synaptic += load(tissue.weights, synapse) * load(cells, tissue.origins[synapse])
             synapse = np.uint32(synapse + 1)
         store(cells, row, synaptic)
-    step_cells(tissue, params, step)
+
+
+@inline
+def _scatter(tissue: Tissue, params: Any) -> None:
+    cells = tissue.cells
+    for cell in range(tissue.sources, tissue.size):
+        row = first_row(tissue, cell) + SYNAPTIC
+        store(cells, row, load(cells, row) * params.synaptic_decay)
+    for cell in range(np.uint32(tissue.size)):
+        spike = load(cells, first_row(tissue, cell) + SPIKE)
+        if to_bits(abs(spike) > 0):
+            for outlet in range(tissue.fan_out[cell], tissue.fan_out[np.uintp(cell + 1)]):
+                synapse, row = tissue.outlets[outlet, 0], tissue.outlets[outlet, 1]
+                store(cells, row, load(cells, row) + load(tissue.weights, synapse) * spike)
 
 
 @inline
