@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import spikewright as sw
+from spikewright.cli import main
 
 TESTS = Path(__file__).parent
 
@@ -29,6 +30,12 @@ class Command:
     def __call__(self, *arguments):
         return subprocess.run(self.line(arguments), timeout=300, **self.options)
 
+    def python(self, *arguments):
+        """Its output, from a script that must succeed."""
+        result = subprocess.run([sys.executable, *map(str, arguments)], timeout=600, **self.options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
     def start(self, *arguments):
         return subprocess.Popen(self.line(arguments), start_new_session=True, **self.options)
 
@@ -39,6 +46,18 @@ class Command:
 @pytest.fixture
 def command(tmp_path):
     return Command(tmp_path)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["spikewright", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -71,10 +71,7 @@ class Agent:
             raise SpikewrightError("the network has too few neurons for its inputs and outputs")
         if not 0 < self.sharpness < 1e6:
             raise SpikewrightError("a classifier's sharpness must be a positive number")
-        for values in self.scaling:
-            fits = values.shape == (features,) and values.dtype == np.float64
-            if not fits or not np.isfinite(values).all():
-                raise SpikewrightError("the scaling needs one finite float64 for each feature")
+        self.scaling.require_features(features)
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. The seed decides any random spikes, ties or actions."""
@@ -199,13 +196,12 @@ class Agent:
             described = enumerate(header["layers"])
             layers = (Layer.restore(each, saved["layers"][str(n)]) for n, each in described)
             network = FeedForward(as_image(design.input_shape), tuple(layers))
-        activity = header["activity"] or {}  # `inspect` measures whatever is missing.
         return cls(
             design,
             Scaling(**saved["scaling"]),
             network,
             Source(**header["source"]),
-            Activity(**activity) if activity.keys() == Activity.model_fields.keys() else None,
+            None if header["activity"] is None else Activity(**header["activity"]),
             sharpness=header.get("sharpness", 1.0),
         )
 

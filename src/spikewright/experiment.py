@@ -1,5 +1,6 @@
 """An experiment: a task, a neuron, a coding, a method and a seed. It round-trips through TOML."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,9 +20,14 @@ from spikewright.schema import Table
 from spikewright.seeds import Seed
 from spikewright.settings import Named
 from spikewright.spaces import Actions, Observations
+from spikewright.storage import MAX_DEPTH, require_shallow
 from spikewright.tasks.source import Source
 
-MAX_FILE_BYTES = 10_000_000
+MAX_FILE_BYTES = 2_000_000
+# The parser's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
+)
 
 Draft = dict[str, Any]
 """What the user chose, in the shape of an experiment file, before defaults fill the rest."""
@@ -57,9 +63,14 @@ class Experiment(Source):
 
 def read_draft(path: Path) -> Draft:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        return revise({}, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if _DEEP_KEY.search(text := content.decode("utf-8-sig")):
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        require_shallow(draft := tomllib.loads(text))
+        return revise({}, draft)
     except UnicodeError:
         raise SpikewrightError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ import math
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -53,11 +54,11 @@ def extend(folder: Path, stored: Sequence[Span], entries: Entries) -> tuple[Span
 
 def replay(folder: Path, spans: Sequence[Span], entries: Entries) -> None:
     """Put the stored entries back."""
+    if any(earlier[1] != later[0] for earlier, later in pairwise(spans)):
+        raise ValueError("its journal has a gap")
     for first, end in spans:
-        with storage.unpack(_file(folder, (first, end)), "journal", FORMAT_VERSION) as (
-            header,
-            packed,
-        ):
+        file = _file(folder, (first, end))
+        with storage.unpack(file, "journal", FORMAT_VERSION) as (header, packed):
             if (
                 header["span"] != [first, end]
                 or not 0 < (end - first - 1) * entries.entry_bytes + 1 <= _FILE_BYTES
@@ -71,6 +72,8 @@ def replay(folder: Path, spans: Sequence[Span], entries: Entries) -> None:
                 )
                 arrays[name] = np.frombuffer(raw, like.dtype).reshape(shape)
             entries.write(first, arrays)
+    if spans and not 0 <= spans[0][0] <= entries.first:
+        raise ValueError("its journal lacks the oldest entries")
 
 
 def prune(folder: Path, spans: Sequence[Span]) -> None:

@@ -16,7 +16,7 @@ Shape = tuple[int, int, int]
 """Channels, height and width. A vector has a height and a width of 1."""
 
 MAX_LAYERS = 64
-MAX_WEIGHTS = 2**30
+MAX_WEIGHTS = 2**28
 MAX_NEURON_STEPS = 2**28
 
 
@@ -116,6 +116,8 @@ class FeedForward:
         *spiking, readout = self.layers
         if not all(layer.neuron for layer in spiking) or readout.neuron or readout.weights.ndim > 2:
             raise SpikewrightError("a deep network needs spiking layers and then a dense readout")
+        if sum(layer.weights.size for layer in self.layers) > MAX_WEIGHTS:
+            raise SpikewrightError(f"a network may have up to {MAX_WEIGHTS:,} weights; use fewer")
         self.shapes  # noqa: B018 (this checks that each layer fits the one before)
 
     @cached_property

@@ -25,6 +25,7 @@ from spikewright.design import Design
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation.rows import Classification
 from spikewright.experiment import Experiment, read_draft
+from spikewright.methods.base import Trainer
 from spikewright.settings import Settings
 from spikewright.tasks.source import Factory
 
@@ -111,8 +112,9 @@ class Run:
         checkpoint = self.checkpoint()
         if checkpoint is None:
             return []
-        text = (self.path / _METRICS).read_bytes()[: checkpoint.metrics_bytes]
-        return [json.loads(line) for line in text.splitlines()]
+        with storage.blaming(file := self.path / _METRICS, "metrics"), file.open("rb") as lines:
+            text = lines.read(min(checkpoint.metrics_bytes, file.stat().st_size))
+            return [dict(json.loads(line)) for line in text.splitlines()]
 
     def summary(self) -> dict[str, Any]:
         resumed = {} if self.resumed_from is None else {"resumed_from": self.resumed_from}
@@ -146,12 +148,17 @@ class Run:
                 for part in ("trainer.", "champion.")
             )
             agent = Agent.restore(header["champion"], champion) if champion else None
+            progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
+            if length < 0 or progress.rounds > experiment.method.rounds - (not progress.stopped):
+                raise ValueError("its counts are out of range")
+            if agent is None and (progress.stopped or progress.champion_score is not None):
+                raise ValueError("its champion is missing")
             return Checkpoint(
-                Progress(**header["progress"]),
+                progress,
                 Design(**header["design"]),
                 trainer,
                 agent,
-                int(header["metrics_bytes"]),
+                length,
                 tuple((int(first), int(end)) for first, end in header["journal"]),
             )
 
@@ -188,8 +195,12 @@ class RunWriter:
     def log(self, record: dict[str, Any]) -> None:
         self._pending.append(json.dumps(record) + "\n")
 
-    def restore_journal(self, entries: journal.Entries) -> None:
-        journal.replay(self.run.path / _JOURNAL, self._spans, entries)
+    def restore(self, trainer: Trainer) -> None:
+        assert self.checkpoint
+        with storage.blaming(self.run.path / _CHECKPOINT, "checkpoint"):
+            if trainer.journal is not None:
+                journal.replay(self.run.path / _JOURNAL, self._spans, trainer.journal)
+            trainer.restore(self.checkpoint.trainer)
 
     def save(self, checkpoint: Checkpoint, entries: journal.Entries | None = None) -> None:
         """Without `entries`, those that were stored are deleted."""

@@ -21,6 +21,12 @@ class Scaling(NamedTuple):
     def then(self, second: "Scaling") -> "Scaling":
         return Scaling(self.center + second.center / self.gain, self.gain * second.gain)
 
+    def require_features(self, count: int) -> None:
+        for values in self:
+            fits = values.shape == (count,) and values.dtype == np.float64
+            if not fits or not np.isfinite(values).all():
+                raise SpikewrightError("the scaling needs one finite float64 for each feature")
+
 
 def learn_scaling(
     samples: NDArray[np.float64], categorical: NDArray[np.bool_], keep_zero: bool = True

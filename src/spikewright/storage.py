@@ -20,6 +20,9 @@ from spikewright.errors import SpikewrightError
 
 Arrays = dict[str, NDArray[Any]]
 
+MAX_BYTES = {"agent": 2**31, "checkpoint": 2**33, "journal": 2**31}
+MAX_HEADER, MAX_DEPTH = 20_000_000, 32
+
 _METADATA_KEY = "spikewright"  # Only one: safetensors writes several in a random order.
 
 
@@ -76,24 +79,39 @@ def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Arrays) -> 
 @contextmanager
 def unpack(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """The header and arrays of a packed file. What the body fails to parse is blamed on it."""
-    try:
+    with blaming(path, kind):
+        if not path.is_file():
+            raise SpikewrightError("it is missing, or is not a regular file")
+        if path.stat().st_size > (limit := MAX_BYTES[kind]):
+            raise ValueError(f"it is larger than the limit of {limit:,} bytes")
         with safetensors.safe_open(path, "numpy") as file:
-            envelope = json.loads((file.metadata() or {}).get(_METADATA_KEY, "{}"))
-            if envelope.get("kind") != kind:
+            text = (file.metadata() or {}).get(_METADATA_KEY, "{}")
+            if len(text) > MAX_HEADER:
+                raise ValueError(f"its header is longer than the limit of {MAX_HEADER:,} bytes")
+            if (envelope := json.loads(text)).get("kind") != kind:
                 raise ValueError(f"it holds no Spikewright {kind}")
             if envelope["version"] > version:
                 raise SpikewrightError(
                     f"its format is version {envelope['version']} and this release reads up to "
                     f"{version}; upgrade Spikewright"
                 )
+            require_shallow(envelope)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if envelope["sha256"] != _checksum(envelope["header"], arrays):
             raise ValueError("its checksum does not match")
         yield envelope["header"], arrays
+
+
+@contextmanager
+def blaming(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever goes wrong while its content is parsed into a refusal of the file."""
+    try:
+        yield
     except (SpikewrightError, OSError) as error:
         raise SpikewrightError(f"cannot load {path}: {error}") from None
     except (
         safetensors.SafetensorError,
+        ArithmeticError,
         AttributeError,
         LookupError,
         RecursionError,
@@ -104,6 +122,26 @@ def unpack(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any]
         raise SpikewrightError(
             f"{path} is damaged or is not a Spikewright {kind} file ({error}); use another copy"
         ) from None
+
+
+def require_shallow(data: Any) -> None:
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for own in members for each in own if isinstance(each, dict | list)]
+    if level:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def require_like(saved: Arrays, model: Arrays, resizable: tuple[str, ...] = ()) -> None:
+    """The same names, types and shapes. Names that start with a `resizable` may differ in size."""
+    if strays := saved.keys() ^ model.keys():
+        raise ValueError(f"{min(strays)} is missing or out of place")
+    for name, array in saved.items():
+        like = model[name]
+        fits = array.ndim == like.ndim if name.startswith(resizable) else array.shape == like.shape
+        if not fits or array.dtype != like.dtype:
+            raise ValueError(f"{name} has the wrong shape or type")
 
 
 def flatten(tree: Any, prefix: str = "") -> Arrays:
@@ -135,5 +173,5 @@ def _checksum(header: Mapping[str, Any], arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
+        digest.update(array.reshape(-1).data)
     return digest.hexdigest()

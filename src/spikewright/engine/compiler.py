@@ -5,6 +5,7 @@ import inspect
 import marshal
 from collections import namedtuple
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -34,7 +35,9 @@ class Kernel:
         # function, so a digest of everything that is compiled in goes into that name.
         digest = hashlib.sha256(b"".join([_engine_digest(), *map(_admit, callees)]))
         function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-        self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        self._dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+        with suppress(RuntimeError):  # Neither the package's folder nor the user's can be written.
+            self._dispatcher.enable_caching()
         self._compiled: dict[Hashable, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:

@@ -71,7 +71,7 @@ class Fixed(Floating):
 
     def operation(self, line: Symbol, operands: list[str]) -> str:
         name, values = line.operation, line.operands
-        if (is_flag(line)) or name in ("neg", "abs"):
+        if is_flag(line) or name in ("neg", "abs"):
             return super().operation(line, operands)
         if name == "mul" and any(isinstance(each, Symbol) and is_flag(each) for each in values):
             return super().operation(line, operands)
@@ -94,9 +94,9 @@ def quantised(values: Any, bits: Any) -> NDArray[np.int64]:
     )
 
 
-def mantissa(factor: float, width: int = 32) -> tuple[int, int]:
+def mantissa(factor: float) -> tuple[int, int]:
     """A whole number and a shift to the right, which together multiply by `factor`."""
-    shift = min(max(bits_for(abs(factor), width), 0), 62) if factor else 0
+    shift = min(max(bits_for(abs(factor)), 0), 62) if factor else 0
     return int(quantised(factor, shift)), shift
 
 

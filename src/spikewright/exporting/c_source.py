@@ -30,11 +30,8 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["c_string"] = c_text.string
 _TEMPLATES.globals |= {
-    **{
-        name: getattr(c_text, name)
-        for name in ("table", "initialised", "smallest", "remark", "single")
-    },
-    **{name: getattr(arithmetic, name) for name in ("quantised", "mantissa")},
+    **{name: getattr(c_text, name) for name in ("table", "initialised", "smallest", "remark")},
+    "quantised": arithmetic.quantised,
     "np": np,
     "limit": FEATURE_LIMIT,
 }
@@ -154,7 +151,7 @@ def _deep(
             own.cut = max(0, 1 - math.frexp(own.unit)[1])  # So that a wide sum fits in 32 bits.
         if layer.neuron:
             step = formula(layer.neuron)
-            own.step, own.neuron = step_function(f"step{number}", step, own.numbers), layer.neuron
+            own.step = step_function(f"step{number}", step, own.numbers)
             graded = own.graded = step.is_graded
             given_bits = getattr(own.numbers, "bits", 0) * graded
         layers.append(own)

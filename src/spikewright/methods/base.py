@@ -48,7 +48,8 @@ class Trainer(Protocol):
     def state(self) -> "Arrays":
         """Everything else that the next round depends on."""
 
-    def restore(self, state: "Arrays") -> None: ...
+    def restore(self, state: "Arrays") -> None:
+        """Raise `ValueError` for a state that `state` cannot have given."""
 
 
 class Method(Named):

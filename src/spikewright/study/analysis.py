@@ -80,7 +80,7 @@ def _tuning(study: Study, cell: Cell, records: list[Record]) -> Row:
     }
     row["above_threshold"] = None if threshold is None else sum(s > threshold for s in scores)
     if finished:
-        best = finished[int(np.argmax(scores))]
+        best = max(finished, key=lambda record: record.result.standing)
         row |= {
             "best_trial": best.trial,
             "validation": max(scores),

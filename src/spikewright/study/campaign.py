@@ -27,7 +27,7 @@ class Campaign:
         self._begun, self._told = 0, 0
         self._settings: dict[int, dict[str, Any]] = {}
         self._results: dict[int, Result] = {}
-        self._best: tuple[float, dict[str, Any]] | None = None
+        self._best: tuple[tuple[float, float], dict[str, Any]] | None = None
         if not plan.trials:
             return
         if table := experiment.table:
@@ -86,8 +86,8 @@ class Campaign:
             self._told += 1
             if (score := result.figures.get("validation")) is not None:
                 self._search.tell(settings, score)
-                if self._best is None or score > self._best[0]:
-                    self._best = score, settings
+                if self._best is None or result.standing > self._best[0]:
+                    self._best = result.standing, settings
         return self._told >= count
 
     def _tuned(self) -> Draft:

@@ -14,7 +14,7 @@ from typing import Any
 from spikewright import run
 from spikewright.errors import SpikewrightError, import_extra
 from spikewright.schema import bundled_name
-from spikewright.study.jobs import Job, Result
+from spikewright.study.jobs import Job, Result, is_disk_full
 from spikewright.study.pools import Compute
 from spikewright.tasks.source import Source
 
@@ -78,6 +78,10 @@ class ClusterPool:
         except self._dask.KilledWorker:
             answer = Result.failure("its worker died each time"), {}
         except Exception as error:
+            if is_disk_full(error):
+                raise SpikewrightError(
+                    f"a worker's disk is full ({error}); make room, and repeat the command"
+                ) from None
             raise self._unreachable(error) from None
         if isinstance(answer, str):  # It joined since we last looked.
             raise _other_version("a worker", answer)

@@ -31,8 +31,7 @@ def carry_out(
     """The studies in these folders share the workers, and the earlier ones come first."""
     with ExitStack() as held:
         checked = [
-            _check(folder, plan, held.enter_context(Resolver(factory, threads=1)))
-            for folder, plan in plans.items()
+            _check(folder, plan, Resolver(factory, threads=1)) for folder, plan in plans.items()
         ]
         pool = held.enter_context(closing(_pool(compute, jobs.luggage(factory))))
         queues = []

@@ -1,5 +1,6 @@
 """One run of a study, and what a worker does with it."""
 
+import errno
 import tempfile
 import threading
 import warnings
@@ -36,6 +37,11 @@ class Result(Settings):
     warnings: tuple[str, ...] = ()
     figures: dict[str, int | float] = {}  # noqa: RUF012 (Pydantic copies it)
 
+    @property
+    def standing(self) -> tuple[float, float]:
+        """Of a finished trial. A few validation rows often tie, and then the fitness decides."""
+        return self.figures["validation"], self.figures["champion_score"]
+
     @classmethod
     def failure(cls, error: str) -> "Result":
         return cls(status="failed", error=" ".join(error.split())[:1000])
@@ -65,6 +71,9 @@ def run_in(
             if job.trial is not None:
                 figures["validation"] = training.validation_score(run, factory, threads, file)
         except Exception as error:
+            # A full disk says nothing about the settings, and would fail every later run too.
+            if is_disk_full(error):
+                raise
             ours = isinstance(error, SpikewrightError)
             return Result.failure(str(error) if ours else f"{type(error).__name__}: {error}")
     messages = dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)
@@ -83,6 +92,10 @@ def run_elsewhere(
         result = run_in(folder, job, brought, threads, file)
         finished = folder.iterdir() if result.status == "finished" else ()
         return result, {each.name: each.read_bytes() for each in finished if each.is_file()}
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _figures(run: Run) -> dict[str, float]:

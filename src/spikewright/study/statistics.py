@@ -30,9 +30,10 @@ def interquartile_mean(values: Any, axis: int = -1) -> Any:
     return stats.trim_mean(values, 0.25, axis=axis)
 
 
-def interval(values: Any, statistic: Any) -> tuple[float, float]:
+def interval(values: Any, statistic: Any, *others: Any) -> tuple[float, float]:
+    """`others` are further samples that the statistic takes."""
     bounds = stats.bootstrap(
-        (values,),
+        (values, *others),
         statistic,
         n_resamples=_RESAMPLES,
         batch=max(1, _RESAMPLED_VALUES // len(values)),

@@ -117,7 +117,7 @@ def validation_score(run: Run, factory: Factory | None, threads: int, file: Path
     if experiment.method.champion == "validation" and score is not None:
         return score
     with Resolver(factory, threads, file) as resolver:
-        task = resolver.open(Source.within(experiment.describe()), experiment.seed)
+        task = resolver.task_of(experiment)
         episodes = experiment.method.validation_episodes
         return float(task.validate(run.agent.cohort(), experiment.seed, 0, episodes).mean())
 
@@ -156,9 +156,7 @@ def resume(
             writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
             return run
         with Resolver(factory, threads, file) as resolver:
-            loop = Loop(
-                experiment, resolver.open(Source.within(experiment.describe()), experiment.seed)
-            )
+            loop = Loop(experiment, resolver.task_of(experiment))
             if writer.checkpoint is not None:
                 loop.restore(writer.checkpoint, writer)
             logged = tensorboard or (run.path / TENSORBOARD).exists()

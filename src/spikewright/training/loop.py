@@ -50,11 +50,10 @@ class Loop:
     def restore(self, checkpoint: Checkpoint, writer: RunWriter) -> None:
         self.task.require(checkpoint.design)
         self.progress, self.champion = checkpoint.progress, checkpoint.champion
-        if self.progress.stopped:
-            return
-        if self.trainer.journal is not None:
-            writer.restore_journal(self.trainer.journal)
-        self.trainer.restore(checkpoint.trainer)
+        if self.champion:
+            self.task.require(self.champion.design)
+        if not self.progress.stopped:
+            writer.restore(self.trainer)
 
     def run(self, writer: RunWriter, audience: Audience) -> None:
         self._clock, save_at = time.perf_counter(), 0.0

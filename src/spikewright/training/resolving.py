@@ -48,13 +48,16 @@ class Resolver:
         seed = Experiment(task="", seed=draft.get("seed", 0)).seed
         experiment = presets.resolve(draft, self.open(Source.within(draft), seed))
         # The preset or the id may have added arguments.
-        return experiment, self.open(Source.within(experiment.describe()), seed)
+        return experiment, self.task_of(experiment)
 
     def check(self, draft: Draft) -> Experiment:
         """Resolve it, and refuse it if no agent can be made of it."""
         experiment, task = self.resolve(draft)
         experiment.design(task.observations, task.actions)
         return experiment
+
+    def task_of(self, experiment: Experiment) -> Task:
+        return self.open(Source.within(experiment.describe()), experiment.seed)
 
     def open(self, source: Source, seed: int) -> Task:
         if self._last and self._last[:2] == (source, seed):

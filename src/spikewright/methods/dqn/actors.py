@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from spikewright.design import Design
 from spikewright.engine.deep.sensor import sensor_for
-from spikewright.errors import SpikewrightError
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.scaling import Scaling
@@ -80,8 +79,8 @@ class Actors:
         return {
             "begun": np.array(self._begun),
             "latest": self._latest,
-            "numbers": np.array([episode.number for episode in episodes]),
-            "lengths": np.array([len(episode.actions) for episode in episodes]),
+            "numbers": np.array([episode.number for episode in episodes], np.int64),
+            "lengths": np.array([len(episode.actions) for episode in episodes], np.int64),
             "actions": np.array([a for episode in episodes for a in episode.actions], np.int16),
         }
 
@@ -91,12 +90,15 @@ class Actors:
         replay, self._begun = self._replay, int(state["begun"])
         self._latest[:] = state["latest"]
         if ((self._latest < replay.first) | (self._latest >= replay.end)).any():
-            raise SpikewrightError("the checkpoint does not match its replay; use another copy")
-        histories = np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
+            raise ValueError("it does not match its replay")
+        numbers, actions = state["numbers"], state["actions"]
+        if len(numbers) != len(self._envs) or not 0 < numbers.min() <= numbers.max() <= self._begun:
+            raise ValueError("its episodes are out of range")
+        if ((actions < 0) | (actions >= self._design.actions.joint)).any():
+            raise ValueError("it holds actions that the task does not have")
+        histories = np.split(actions, np.cumsum(state["lengths"])[:-1])
         self._episodes = []
-        for place, (number, history) in enumerate(
-            zip(state["numbers"].tolist(), histories, strict=True)
-        ):
+        for place, (number, history) in enumerate(zip(numbers.tolist(), histories, strict=True)):
             (episode, frame), over = self._reset(self._envs[place], number), False
             for choice in history.tolist():
                 if not over:

@@ -81,6 +81,11 @@ class Replay:
     def rewards(self) -> NDArray[np.float32]:
         return self._facts["reward"][: self.end]
 
+    def require_actions(self, count: int) -> None:
+        actions = self._facts["action"][: self.end]
+        if ((actions < 0) | (actions >= count)).any():
+            raise ValueError("its replay holds actions that the task does not have")
+
     def read(self, first: int, end: int) -> Arrays:
         slots = np.arange(first, end) % len(self.frames)
         facts = {name: self._facts[name][slots] for name in _FACTS.names or ()}

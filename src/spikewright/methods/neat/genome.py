@@ -13,6 +13,7 @@ from spikewright.design import Design
 from spikewright.engine.cohort import Cohort
 from spikewright.errors import SpikewrightError
 from spikewright.methods.neat.settings import NEAT
+from spikewright.neurons import MAX_MAGNITUDE
 from spikewright.scaling import Scaling
 
 # A gene whose `pre` is one of these is not a synapse, and its `post` is a neuron or a feature.
@@ -66,6 +67,20 @@ class Genes:
     def is_synapse(self) -> NDArray[np.bool_]:
         return self.pre >= 0
 
+    def require_founders(self, first: "Genes") -> None:
+        """That these are the `first` genes, and after them only neurons and their synapses."""
+        own, founding = (np.stack([g.innovation, g.pre, g.post]) for g in (self, first))
+        inputs, later = np.arange(first.innovation[0]), self.pre[len(first) :]
+        neurons = np.concatenate([inputs, self.innovation[self.pre == NEURON]])
+        if not (
+            np.array_equal(own[:, : len(first)], founding)
+            and len(self.splitter) == len(self)
+            and (np.diff(self.innovation, append=self.next_innovation) > 0).all()
+            and (later >= NEURON).all()
+            and np.isin(own[1:, self.is_synapse], neurons).all()
+        ):
+            raise ValueError("its genes do not make networks of this design")
+
     def find(self, pre: int, post: int) -> int | None:
         columns = np.flatnonzero((self.pre == pre) & (self.post == post))
         return int(columns[0]) if len(columns) else None
@@ -103,6 +118,11 @@ class Genomes:
         return Genomes(
             *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
         )
+
+    def require_shape(self, shape: tuple[int, int]) -> None:
+        is_tame = (np.abs(self.values) <= MAX_MAGNITUDE).all()
+        if {array.shape for array in vars(self).values()} != {shape} or not is_tame:
+            raise ValueError("its genomes do not fit its genes")
 
     def widened(self, width: int) -> "Genomes":
         return Genomes(*(widen(array, width, 0) for array in vars(self).values()))

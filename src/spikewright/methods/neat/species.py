@@ -65,6 +65,17 @@ class Species:
             self.idle,
         )
 
+    def require_members(self, membership: NDArray[np.intp], genes: int) -> None:
+        self.representatives.require_shape(shape := (len(self), genes))
+        if not (
+            np.array_equal(np.unique(membership), np.arange(len(self)))
+            and self.means.shape == self.log_spreads.shape == shape
+            and self.record.shape == self.idle.shape == self.score.shape
+            and np.isfinite(self.log_spreads).all()
+            and not np.isinf(self.means).any()
+        ):
+            raise ValueError("its species do not fit its genomes")
+
     def gaussian(self, number: int) -> Gaussian:
         return Gaussian(self.means[number], self.log_spreads[number])
 

@@ -19,7 +19,7 @@ from spikewright.methods.neat.thrift import Thrift
 from spikewright.methods.neat.variation import crossover, move_one_gene, mutate_structure
 from spikewright.scaling import Scaling
 from spikewright.seeds import stream
-from spikewright.storage import Arrays, flatten, unflatten
+from spikewright.storage import Arrays, flatten, require_like, unflatten
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
@@ -85,12 +85,19 @@ class Evolution:
         return flatten({name: getattr(self, name) for name in _STATE})
 
     def restore(self, state: Arrays) -> None:
-        saved = unflatten(state)
+        require_like(state, self.state(), resizable=("genes.", "genomes.", "species."))
+        saved, founding = unflatten(state), self.genes
         self.generation, self.worst = int(saved["generation"]), float(saved["worst"])
         self.genes, self.genomes = Genes(**saved["genes"]), Genomes(**saved["genomes"])
         representatives = Genomes(**saved["species"].pop("representatives"))
         self.species = Species(representatives, **saved["species"])
         self.membership, self.scaling = saved["membership"], Scaling(**saved["scaling"])
+        self.genes.require_founders(founding)
+        self.genomes.require_shape((self.settings.population, len(self.genes)))
+        self.species.require_members(self.membership, len(self.genes))
+        self.scaling.require_features(self.design.observations.size)
+        if not 0 <= self.generation < self.settings.generations:
+            raise ValueError("its generation is out of range")
 
     def _score(self, cohort: Cohort) -> fitness.Standings:
         task, when = self.task, (self.settings, self.seed, self.generation)

@@ -1,0 +1,58 @@
+"""Store this release's agents and runs under data/, for every later release to open.
+
+Run it once for each release whose formats differ, and never change what it has stored.
+"""
+
+import json
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from toys import Side, brief, quick
+
+import spikewright as sw
+
+DATA = Path(__file__).parent / "data"
+
+
+def observations(agent):
+    rng, layout = np.random.default_rng(0), agent.design.observations
+    if layout.picture:
+        return rng.integers(256, size=(30, *layout.picture.shape), dtype=np.uint8)
+    return agent.scaling.center + rng.normal(size=(30, layout.size)) / agent.scaling.gain
+
+
+def actions(agent):
+    agent.reset(1)
+    return [np.asarray(agent.act(each)).tolist() for each in observations(agent)]
+
+
+def interrupt(record):
+    if record.get("generation", record.get("block")) == 2:
+        signal.raise_signal(signal.SIGINT)
+
+
+def store(folder):
+    deep = {"steps": 600, "block_steps": 150, "hidden": (8,), "validate_every": 1}
+    growing = {"population": 12, "hidden": 1, "validate_every": 1, "add_neuron": 0.3}
+    jobs = {
+        "neat": ("Pendulum-v1", quick(**growing)),
+        "table": ("iris", quick(**growing)),
+        "dqn": ("CartPole-v1", brief(**deep)),
+        "dqn-image": (Side, brief(**deep, convolutions=[(4, 4, 4)])),
+    }
+    expected = {}
+    for name, job in jobs.items():
+        run = sw.train(*job, out=folder / name)
+        expected[name] = {"score": run.score, "steps": run.steps, "actions": actions(run.agent)}
+        if name in ("neat", "dqn"):
+            with suppress(KeyboardInterrupt):
+                sw.train(*job, out=folder / f"{name}-unfinished", callback=interrupt)
+    (folder / "expected.json").write_text(json.dumps(expected))
+    for lock in folder.glob("*/.lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    store(DATA / sw.__version__)
