@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from test_cli import cli  # noqa: F401
 from test_decisions import ENCODERS
 from test_fused import Graded
 from test_table_files import frame
@@ -248,7 +247,7 @@ def test_only_our_own_unchanged_files_are_replaced():
     assert before == {file: file.read_bytes() for file in before}
 
 
-def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch):  # noqa: F811
+def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch):
     line = "export", pole_run.path, "--integer", "--episodes", 5, "--json", "-o"
     assert json.loads(cli(*line, "good")[1])["score"] >= 490
     monkeypatch.setattr(Fixed, "holding", classmethod(lambda cls, _: cls(24)))  # Too little room.

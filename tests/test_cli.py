@@ -6,21 +6,8 @@ from pathlib import Path
 import pytest
 
 import spikewright as sw
-from spikewright.cli import main
 
 SMALL = ["--set", "population=16", "--set", "generations=2", "--set", "validation-episodes=4"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["spikewright", *map(str, arguments)])
-        monkeypatch.setattr(sys, "path", list(sys.path))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_each_command_prints_one_json_object(cli):

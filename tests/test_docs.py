@@ -1,6 +1,8 @@
 import json
 import re
-import sys
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import chips
@@ -49,9 +51,7 @@ def test_the_guides_examples_run_as_one_script(command):
         r"generations=\d+", "generations=3", "\n".join(blocks("docs/training.md", "python"))
     )
     Path("guide.py").write_text(script)
-    command.line = lambda arguments: [sys.executable, *arguments]
-    result = command("guide.py")
-    assert result.returncode == 0, result.stderr
+    command.python("guide.py")
     assert len(list(Path("runs").iterdir())) == 3
 
 
@@ -67,9 +67,7 @@ def test_the_q_learning_examples_run(command):
     script = "\n".join(blocks("docs/q-learning.md", "python"))
     brief = "steps=40, validation_episodes=1, test_episodes=1), env_kwargs={'max_episode_steps': 9}"
     Path("guide.py").write_text(script.replace("steps=1_000_000)", brief))
-    command.line = lambda arguments: [sys.executable, *arguments]
-    result = command("guide.py")
-    assert result.returncode == 0, result.stderr
+    command.python("guide.py")
 
 
 def test_the_table_examples_run():
@@ -93,15 +91,60 @@ def test_the_export_guide_runs(command):
         .replace("=150", "=10")
         .replace("True,", "True, episodes=5,")
     )
-    command.line = lambda arguments: [sys.executable, *arguments]
-    result = command("guide.py")
-    assert result.returncode == 0, result.stderr
+    command.python("guide.py")
     loop = (
         "#include <stdint.h>\nint32_t read_sensor(int), drive(int);\n"
         + blocks("docs/export.md", "c")[0]
     )
     Path("firmware/loop.c").write_text(loop)
     chips.run("gcc", *chips.STRICT, "-c", "firmware/loop.c")
+
+
+def test_the_readmes_python_runs():
+    script = blocks("README.md", "python")[0].replace("neuron=", "{'generations': 2}, neuron=")
+    exec(script, names := {})
+    assert names["action"] in (0, 1)
+
+
+def reduced(words):
+    """The same command on a small budget, and on this machine."""
+    if "--cluster" in words:
+        words[words.index("--cluster") : words.index("--cluster") + 2] = ["--dry-run"]
+    is_deep = any(re.search("dqn|ALE/|MinAtar/", word) for word in words)
+    budget = (
+        ["steps=24", "env.max_episode_steps=9"] if is_deep else ["generations=1", "population=8"]
+    )
+    settings = [f"--set={each}" for each in (*budget, "validation_episodes=2", "test_episodes=2")]
+    return words + {
+        "train": settings,
+        "tune": [*settings, "--trials=2", "--workers=1"],
+        "compare": [*settings, "--seeds=1", "--workers=1"],
+        "reproduce": [*settings, "--seeds=1", "--workers=1"],
+        "evaluate": ["--episodes=2"],
+        "export": ["--episodes=2"],
+        "prune": ["--episodes=32"],
+        "watch": ["--steps=2"],
+    }.get(words[0], [])
+
+
+def test_every_command_in_the_docs_runs(cli, pole_run):
+    shutil.copytree(pole_run, "runs/pole")
+    shutil.copytree(ROOT / "tests" / "data" / "0.1.0" / "dqn", "runs/breakout")
+    plants = frame().rename(columns={"kind": "species"}).assign(site="a")
+    plants.to_excel("plants.xlsx", index=False)
+    plants.to_csv("labelled.csv", index=False)
+    plants.to_csv("new.csv", index_label="id")
+    pages = ["README.md", *sorted(ROOT.glob("docs/*.md"))]
+    script = "".join(block for page in pages for block in blocks(page, "sh"))
+    lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)
+    assert len(lines) > 30
+    for line in lines:
+        if "..." not in line:
+            status, _, errors = cli(*reduced(shlex.split(line)))
+            assert status == 0, (line, errors)
+    if chips.HAS_TOOLS:
+        Path("examples").symlink_to(ROOT / "examples")
+        assert "passed" in subprocess.getoutput(blocks("docs/export.md", "sh")[1])
 
 
 def test_the_example_experiment_trains():

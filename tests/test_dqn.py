@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from test_cli import cli  # noqa: F401
 from test_fused import Graded
 from test_runs import outcome, wait_for
 from toys import AdaptiveLIF, Quiz, Side, Sign, brief
@@ -310,7 +309,7 @@ def test_training_leaves_pytorch_as_it_was():
         ("iris --method dqn", "is a table"),
     ],
 )
-def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, arguments, message):  # noqa: F811
+def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, arguments, message):
     status, _, errors = cli("train", *arguments.split(), "--out", "run")
     assert (status, errors.count("\n"), Path("run").exists()) == (2, 1, False)
     assert message in errors

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_cli import cli  # noqa: F401
 from test_table_files import frame
 from toys import Side, Sign, brief, quick
 
@@ -85,7 +84,7 @@ def test_figures_show_the_runs_own_numbers(pole_run):
     assert f"{pole_run.agent.network.synapses} synapses" in Path("network.svg").read_text()
 
 
-def test_a_video_shows_the_test_episode(pole_run, cli):  # noqa: F811
+def test_a_video_shows_the_test_episode(pole_run, cli):
     assert cli("watch", pole_run.path, "-o", "play.mp4", "--steps", 30)[0] == 0
     _, *frames = imageio_ffmpeg.read_frames("play.mp4")
     assert len(frames) == 30

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 import results_page
-from test_cli import cli  # noqa: F401
 
 import spikewright as sw
 from spikewright.experiment import assign
@@ -29,14 +28,14 @@ def test_every_arm_is_a_valid_experiment_of_its_own(paper):
 @pytest.mark.parametrize(
     ("paper", "arms", "runs"), [("neuron-coding", 42, 131), ("ternary-dqn", 25, 1)]
 )
-def test_a_dry_run_lists_the_papers_protocol(cli, paper, arms, runs):  # noqa: F811
+def test_a_dry_run_lists_the_papers_protocol(cli, paper, arms, runs):
     summary = json.loads(cli("reproduce", paper, "--dry-run", "--json")[1])
     assert (len(summary["arms"]), summary["runs_left"]) == (arms, arms * runs)
     assert "on one core" in cli("reproduce", paper, "--dry-run")[1]
     assert not list(Path().iterdir())
 
 
-def test_results_need_only_their_small_files(cli):  # noqa: F811
+def test_results_need_only_their_small_files(cli):
     line = "reproduce", "neuron-coding", "--only", "tuned/iris/temporal-voting", "--out", "out"
     small = "--seeds", 4, "--trials", 2, "--set", "generations=3", "--workers", 1
     first = json.loads(cli(*line, *small, "--json")[1])
@@ -66,11 +65,14 @@ def test_a_deep_arm_gets_its_diagnostics_and_curves():
 
 def test_verdicts_follow_their_rules():
     low, high = [1, 2, 3, 4, 5, 6], [7, 8, 9, 10, 11, 12]
+    level = [100 + each for each in low]
     cases = [
         (high, low, 1),
         (low, high, 1),
         (low, low, 1),
         (low, low, 0),
+        (level, level, 0),
+        (level, level, 1),
         (low, high, 0),
         ([9], [1], 1),
         ([], low, 1),
@@ -80,15 +82,35 @@ def test_verdicts_follow_their_rules():
         "holds",
         "does not hold",
         "undecided",
+        "undecided",
         "holds",
+        "does not hold",
         "does not hold",
         "undecided",
         "not run",
     ]
     arm = Arm("a", "a", {}, 3, 1, published=(-100, 1))
-    for scores, verdict in (([-104, -105, -106], "holds"), ([-110, -111, -112], "does not hold")):
-        outcome = Outcome(arm, [{"score": score} for score in scores], [])
-        assert verdicts.against_published(outcome, "score", 31) == verdict
+    for scores, verdict in (
+        ([-104, -105, -106], ["-5%", "holds"]),
+        ([-110, -111, -112], ["-11%", "does not hold"]),
+    ):
+        lone = Outcome(arm, [{"score": scores[1], "returns": scores}], [])
+        assert verdicts.against_published(lone, lone.samples(), 31) == verdict
+    pairs = [[(2, 1), (3, 1)], [(2, 1), (1, 1)], [(1, 2)], []]
+    found = [verdicts.throughout("", "", each).verdict for each in pairs]
+    assert found == ["holds", "undecided", "does not hold", "not run"]
+
+
+def test_a_whole_name_picks_one_arm_and_a_shorter_run_takes_less_time():
+    def dry(only, **options):
+        return sw.reproduce("ternary-dqn", only=only, dry_run=True, **options).summary()
+
+    whole, half = (dry("paper/Boxing/lif", settings={"steps": n}) for n in (10**6, 500_000))
+    assert half["projected_seconds"] == whole["projected_seconds"] / 2
+    assert [len(dry(each)["arms"]) for each in ("minatar/Breakout/lif", "minatar/Bre*/lif")] == [
+        1,
+        2,
+    ]
 
 
 def test_the_results_page_has_the_verdicts_of_the_result_files():

@@ -13,7 +13,6 @@ import psutil
 import pytest
 from conftest import TESTS
 from scipy import stats
-from test_cli import cli  # noqa: F401
 from test_table_files import frame
 from toys import Sign, quick
 
@@ -113,7 +112,7 @@ def test_one_worker_two_workers_and_a_cluster_agree(cluster):
     assert splits == {0}
 
 
-def test_tune_picks_by_validation_and_its_file_trains(cli):  # noqa: F811
+def test_tune_picks_by_validation_and_its_file_trains(cli):
     options = "--trials", 6, "--workers", 1, "--set", "generations=2", "--out", "study"
     space = "--space", "population=4..12", "--space", "survival=0.1..1:log", "--space", "window=5,9"
     summary = json.loads(cli("tune", "toys:Sign-v0", *options, *space, "--json")[1])
@@ -200,7 +199,7 @@ def test_a_worker_with_another_version_is_refused(command, cluster):
     assert "has Spikewright 0.0.1" in result.stderr
 
 
-def test_an_unreachable_cluster_is_refused(monkeypatch, cli):  # noqa: F811
+def test_an_unreachable_cluster_is_refused(monkeypatch, cli):
     monkeypatch.setattr("spikewright.study.cluster._CONNECTING_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -228,13 +227,13 @@ def test_an_unreachable_cluster_is_refused(monkeypatch, cli):  # noqa: F811
         ("--workers 2 --cluster tcp://127.0.0.1:1", "either"),
     ],
 )
-def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, options, message):  # noqa: F811
+def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, options, message):
     status, _, error = cli("compare", "CartPole-v1", *options.split(), "--out", "study")
     assert (status, error.count("\n"), Path("study").exists()) == (2, 1, False)
     assert message in error
 
 
-def test_a_folder_with_something_else_is_refused(cli, pole_run):  # noqa: F811
+def test_a_folder_with_something_else_is_refused(cli, pole_run):
     common = (
         "toys:Sign-v0",
         "--set",

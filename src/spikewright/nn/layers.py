@@ -17,6 +17,7 @@ from spikewright.neurons import Neuron
 from spikewright.nn import cpu, gpu, plain
 
 _CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
+_FAINTEST = 1e-5  # Of the commonest pattern's power. Whitening raises no fainter one further.
 _WIDEST_SCALING = 12  # Calibration scales weights by up to this power of 2, either way.
 
 
@@ -199,6 +200,21 @@ class SpikingConv2d(SpikingLayer):
         images = _like(inputs, self.weight).flatten(0, 1)
         drive = functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
         return drive.unflatten(0, inputs.shape[:2])  # type: ignore[no-any-return,no-untyped-call]
+
+    @torch.no_grad()
+    def whiten(self, inputs: Tensor) -> None:
+        """Make the filters answer to what is rare in `inputs` as much as to what is common.
+
+        Otherwise a still background sets their scale, and a small moving object draws no spike.
+        """
+        self._check(inputs)
+        images = _like(inputs[0], self.weight).cpu()
+        patches = functional.unfold(images, self.weight.shape[2:], 1, self.padding, self.stride)
+        _, sizes, axes = torch.linalg.svd(patches.mT.flatten(0, 1), full_matrices=False)
+        powers = (sizes / sizes[0].clamp(min=1e-30)) ** 2
+        kept, filters = (_FAINTEST / (powers + _FAINTEST)).sqrt(), self.weight.flatten(1).cpu()
+        filters = filters - (filters @ axes.T * (1 - kept)) @ axes
+        self.weight.copy_(filters.view_as(self.weight) / _FAINTEST**0.5)
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs

@@ -40,6 +40,7 @@ def resolve(draft: Draft, task: Task) -> Experiment:
             **Experiment(**revise(supplied, draft)).describe(),
             "task": task.id,
             "kind": task.kind,
+            "observations": task.observations.kind,
         }
         supplied = revise(
             supplied, {key: facts[key]["name"] for key in ("neuron", "encoder", "decoder")}

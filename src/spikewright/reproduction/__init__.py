@@ -84,11 +84,7 @@ def reproduce(
         raise SpikewrightError("seeds and trials must be 1 or more")
     folder = storage.user_path(out or os.devnull).absolute()
     arms = [
-        arm._replace(
-            seeds=seeds or arm.seeds,
-            trials=arm.trials and (trials or arm.trials),
-            settings=arm.settings | plain(settings or {}),
-        )
+        arm.revised(seeds, trials, plain(settings or {}))
         for arm in _chosen(protocol, [only] if isinstance(only, str) else only)
     ]
     outcomes = [results.read(folder, arm) for arm in arms]
@@ -109,7 +105,7 @@ def reproduce(
         each.arm.trials != usual.trials or each.arm.settings != usual.settings
         for each, usual in zip(everything.values(), protocol.arms, strict=True)
     )
-    caveat = " **Some runs had other settings than the protocol's.**" * changed
+    caveat = "\n\n**Some runs had other settings than the protocol's.**" * changed
     text = page.markdown(paper.lower(), protocol, everything, folder / "figures", "figures")
     storage.write_atomically(folder / "results.md", f"{verdicts.RULES}{caveat}\n\n{text}".encode())
     return Reproduction([results.read(folder, arm) for arm in arms], folder / "results.md")
@@ -132,7 +128,7 @@ def _chosen(protocol: Protocol, patterns: Sequence[str]) -> list[Arm]:
             raise SpikewrightError(
                 f"no arm's name holds {pattern!r}; `--only '*' --dry-run` lists them"
             )
-        chosen |= names
+        chosen |= {name for name in names if name.lower() == pattern.lower()} or names
     return [arm for arm in protocol.arms if arm.name in chosen]
 
 

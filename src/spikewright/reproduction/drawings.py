@@ -73,9 +73,14 @@ def histories(arms: dict[str, list[dict[str, Any]]]) -> Figure:
 
 
 @styled
-def currents(run: Row) -> Figure:
-    figure, axes = panels(len(run["currents"]), 2, height=2)
-    for number, (own, layer) in enumerate(zip(axes, run["currents"], strict=True), 1):
+def inside(layers: list[Row]) -> Figure:
+    figure, (*axes, last) = panels(len(layers) + 1, 2, height=2)
+    numbers = np.arange(1, len(layers) + 1)
+    for sign, shift, colour in (("positive", -0.2, COLOURS[0]), ("negative", 0.2, COLOURS[1])):
+        rates = [layer[sign] for layer in layers]
+        last.bar(numbers + shift, rates, 0.38, color=colour, label=f"{sign.title()} spikes")
+    last.set(xticks=numbers, xlabel="Layer", ylabel="Rate")
+    for number, own, layer in zip(numbers, axes, layers, strict=True):
         (low, high), bell = layer["range"], NormalDist(layer["mean"], layer["deviation"])
         edges = np.linspace(low, high, len(layer["density"]) + 1)
         own.stairs(layer["density"], edges, fill=True, color="#A9CCE3", label="Measured")

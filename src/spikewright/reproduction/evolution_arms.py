@@ -9,6 +9,10 @@ import numpy as np
 from spikewright.neurons import Izhikevich, Neuron
 from spikewright.reproduction.protocol import Arm
 
+RUNS = 31
+THEIRS, HELD_OUT = "champion_score", "score"
+"""The paper's measure in a result file, and the score on test episodes or rows."""
+
 CONTROL = {"cartpole": "CartPole-v1", "acrobot": "Acrobot-v1", "mountaincar": "MountainCar-v0"}
 TABLES = ("iris", "wine", "breast-cancer")
 NEURONS = ("izhikevich", "cuba-lif")
@@ -24,6 +28,8 @@ TABLE_CODINGS = {
 }
 CELLS = [*product(CONTROL, CONTROL_CODINGS), *product(TABLES, TABLE_CODINGS)]
 RESCALED = [*((task, "small") for task in CONTROL), *((task, "temporal-voting") for task in TABLES)]
+RESTARTED = [("cartpole", "small"), *product(TABLES, TABLE_CODINGS)]
+"""Where LIF is also run from the potential at which the authors' code starts it."""
 PROBED = [("mountaincar", "small"), ("wine", "temporal-voting")]
 """Where the open questions are asked."""
 
@@ -95,12 +101,23 @@ def arms() -> list[Arm]:
     rescaled = [
         _arm("own-scale", *cell, "cuba-lif", _own_scale(cell[0], "cuba-lif")) for cell in RESCALED
     ]
+    # Own scale also changes the genes' range and step. This changes nothing else.
+    search = {"weight_unit": 10.0, "weight_range": [-10.0, 10.0], "weight_step": 5.0}
+    rescaled += [
+        _arm("own-scale", *cell, "same-search", {"neuron": "cuba-lif", **search})
+        for cell in RESCALED
+        if cell[0] in TABLES
+    ]
+    started = [
+        _arm("authors-start", task, coding, "cuba-lif", {"neuron.v_start": 0.0})
+        for task, coding in RESTARTED
+    ]
     probes = [
-        _arm("open", task, coding, name, settings)
+        _arm("open", task, coding, name, settings)._replace(seeds=RUNS if task in TABLES else 15)
         for task, coding in PROBED
         for name, settings in variations(task).items()
     ]
-    return [*tuned, *cells, *rescaled, *probes]
+    return [*tuned, *cells, *rescaled, *started, *probes]
 
 
 def variations(task: str) -> dict[str, dict[str, Any]]:
@@ -114,7 +131,9 @@ def variations(task: str) -> dict[str, dict[str, Any]]:
         name: {"neuron": name, **_own_scale(task, name)}
         for name in ("lif", "ternary", "asymmetric")
     }
-    return changes | others | {"cuba-lif-doubled": {"neuron": "cuba-lif", "generations": 100}}
+    if task in TABLES:  # On MountainCar the published gain draws no spike from it.
+        others["cuba-lif-doubled"] = {"neuron": "cuba-lif", "generations": 100}
+    return changes | others
 
 
 def _arm(
@@ -128,7 +147,7 @@ def _arm(
     }
     seconds = _TABLE_SECONDS.get(task) or _SECONDS[task][coding != "small"]
     seconds *= settings.get("generations", 50) / 50
-    return Arm(f"{series}/{task}/{coding}/{name}", CONTROL.get(task, task), settings, 31, seconds)
+    return Arm(f"{series}/{task}/{coding}/{name}", CONTROL.get(task, task), settings, RUNS, seconds)
 
 
 def _own_scale(task: str, name: str) -> dict[str, Any]:
@@ -137,8 +156,14 @@ def _own_scale(task: str, name: str) -> dict[str, Any]:
     if task in TABLES:
         unit = _least_weight(neuron) / _least_weight(theirs)
         return {"weight_unit": unit, "weight_range": [-10.0, 10.0], "weight_step": 5.0}
-    gain = _GAINS[task] * neuron.scale.current / theirs.scale.current
-    return {"weight_unit": neuron.scale.weight / theirs.scale.weight, "encoder.gain": gain}
+    # The same observation then makes both start to fire, and the same makes both fire fast.
+    own, other = neuron.scale, theirs.scale
+    slope = (own.current - own.onset) / (other.current - other.onset)
+    return {
+        "weight_unit": own.weight / other.weight,
+        "encoder.gain": _GAINS[task] * slope,
+        "encoder.baseline": own.onset - slope * other.onset,
+    }
 
 
 def _least_weight(neuron: Neuron) -> float:

@@ -1,25 +1,30 @@
 """The evolution paper's claims, beside our results."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import partial
-from itertools import product
+from itertools import combinations, product
+from statistics import fmean, median
 
-from spikewright.reproduction import drawings, verdicts
+from spikewright.formula import operations
+from spikewright.neurons import Neuron
+from spikewright.reproduction import drawings, evolution_questions, verdicts
 from spikewright.reproduction.evolution_arms import (
     CELLS,
     CONTROL,
+    CONTROL_CODINGS,
+    HELD_OUT,
     NEURONS,
-    PROBED,
-    RESCALED,
+    RUNS,
+    TABLE_CODINGS,
     TABLES,
+    THEIRS,
     arms,
-    variations,
 )
-from spikewright.reproduction.protocol import Outcome, Protocol, Section
-from spikewright.reproduction.verdicts import Contrast, spread
+from spikewright.reproduction.protocol import Finding, Outcome, Protocol, Section
+from spikewright.reproduction.verdicts import Contrast, bounded, spread
 from spikewright.study import statistics
 
-_THEIRS, _HELD_OUT, _RUNS = "champion_score", "score", 31
+_SOLVED = -100
 _THRESHOLDS = {"cartpole": 450, "acrobot": -105, "mountaincar": -105} | dict.fromkeys(TABLES, 0.95)
 
 
@@ -39,16 +44,18 @@ def _sections(outcomes: dict[str, Outcome]) -> list[Section]:
         ),
         _neurons(cells),
         _near_best(tuned),
-        _own_scale(outcomes),
-        _open_questions(outcomes),
+        _discussion(cells),
+        *evolution_questions.sections(outcomes),
     ]
 
 
-Cells = dict[tuple[str, str, str], Outcome]
+Key = tuple[str, str, str]
+"""A task, a coding and a neuron."""
+Cells = dict[Key, Outcome]
 
 
 def _scores(cells: Cells, outcomes: dict[str, Outcome]) -> Section:
-    def both(key: tuple[str, str, str]) -> list[Outcome]:
+    def both(key: Key) -> list[Outcome]:
         series = (outcomes["/".join((name, *key))] for name in ("tuned", "published"))
         return [each for each in series if each.runs] or [cells[key]]
 
@@ -57,20 +64,21 @@ def _scores(cells: Cells, outcomes: dict[str, Outcome]) -> Section:
             " ".join(key),
             each.arm.name.partition("/")[0] * bool(each.runs),
             verdicts.published(each),
-            spread(each.values(_THEIRS)),
-            spread(each.values(_HELD_OUT)),
-            verdicts.against_published(each, _THEIRS, _RUNS),
+            spread(each.values(THEIRS)),
+            spread(each.values(HELD_OUT)),
+            *verdicts.against_published(each, each.values(THEIRS), RUNS),
         ]
         for key in cells
         for each in both(key)
     ]
     text = (
         "The paper's measure is the best fitness of a run, on the episodes or rows that it trained "
-        "on. The verdict is on that. A tuned table has one split for all its seeds."
+        "on. The verdict is on that. A tuned table has one split for all its seeds. The authors "
+        "did not record their gain for Acrobot, so ours is a guess. On MountainCar their gain "
+        "gives LIF a current of 30 at most, and it needs 39.5 to fire within a decision."
     )
-    return Section(
-        "Scores", text, [["Cell", "Settings", "Theirs", "Ours", "Ours, held out", "Verdict"], *rows]
-    )
+    header = ["Cell", "Settings", "Theirs", "Ours", "Ours, held out", "Difference", "Verdict"]
+    return Section("Scores", text, [header, *rows])
 
 
 def _boxes(title: str, tasks: Container[str], cells: Cells) -> Section:
@@ -78,7 +86,7 @@ def _boxes(title: str, tasks: Container[str], cells: Cells) -> Section:
     for (task, coding, neuron), outcome in cells.items():
         if task in tasks and outcome.runs:
             panels.setdefault(task, {})[f"{coding}, {neuron}"] = outcome
-    draw = partial(drawings.boxes, panels, _THEIRS, "Best fitness") if panels else None
+    draw = partial(drawings.boxes, panels, THEIRS, "Best fitness") if panels else None
     return Section(title, "", draw=draw)
 
 
@@ -93,7 +101,7 @@ def _neurons(cells: Cells) -> Section:
         claim = f"{task} {coding}: {'no difference' if is_tie else 'Izhikevich is higher'}"
         theirs = f"{verdicts.published(first)} against {verdicts.published(second)}"
         contrasts.append(
-            Contrast(claim, theirs, first.values(_THEIRS), second.values(_THEIRS), int(not is_tie))
+            Contrast(claim, theirs, first.values(THEIRS), second.values(THEIRS), int(not is_tie))
         )
     return Section(
         "Izhikevich against LIF",
@@ -105,65 +113,109 @@ def _neurons(cells: Cells) -> Section:
 def _near_best(tuned: Cells) -> Section:
     counts = {}
     for key, outcome in tuned.items():
-        if scores := [trial[_THEIRS] for trial in outcome.trials if _THEIRS in trial]:
+        if scores := [trial[THEIRS] for trial in outcome.trials if THEIRS in trial]:
             counts[key] = statistics.near_best(scores), sum(s > _THRESHOLDS[key[0]] for s in scores)
-    contrasts = []
-    for name, tasks in (("control", tuple(CONTROL)), ("tables", TABLES)):
-        first, second = (
-            [n for key, (n, _) in counts.items() if key[0] in tasks and key[2] == neuron]
-            for neuron in NEURONS
+
+    def finding(task: str, claim: str, pairs: Iterable[tuple[Key, Key]]) -> Finding:
+        known = [(counts[a][0], counts[b][0]) for a, b in pairs if a in counts and b in counts]
+        return verdicts.throughout(f"{task}: {claim}", "Figures only", known)
+
+    findings = [
+        finding(
+            task,
+            f"more trials are near the best with {most} than with the other codings",
+            [
+                ((task, most, neuron), (task, other, neuron))
+                for neuron, other in product(NEURONS, CONTROL_CODINGS)
+                if other != most
+            ],
         )
-        claim = f"{name}: more of Izhikevich's trials are near the best"
-        contrasts.append(Contrast(claim, "Figures only", first, second))
-    text = "Trials within 5% of the best fitness. Here each sample is a cell, not a seed."
+        for task, most in (("cartpole", "large-multiple"), ("acrobot", "small"))
+    ]
+    findings += [
+        finding(
+            task,
+            "more of Izhikevich's trials are near the best, in each coding",
+            [((task, each, "izhikevich"), (task, each, "cuba-lif")) for each in TABLE_CODINGS],
+        )
+        for task in TABLES
+    ]
+    text = (
+        "Trials within 5% of the best fitness, of 100. A claim holds if every pair of cells agrees "
+        "with it, and does not if none does. The trials share one seed, and so one first "
+        "population."
+    )
     draw = (
         partial(drawings.near_best, {" ".join(key): own for key, own in counts.items()})
         if counts
         else None
     )
-    return Section("Near the best", text, verdicts.table(verdicts.judged(contrasts)), draw)
+    return Section("Near the best", text, verdicts.table(findings), draw)
 
 
-def _own_scale(outcomes: dict[str, Outcome]) -> Section:
-    contrasts = []
-    for task, coding in RESCALED:
-        names = (
-            f"published/{task}/{coding}/izhikevich",
-            f"own-scale/{task}/{coding}/cuba-lif",
-            f"published/{task}/{coding}/cuba-lif",
-        )
-        izhikevich, rescaled, weak = (outcomes[name].values(_HELD_OUT) for name in names)
-        contrasts += [
-            Contrast(f"{task}: LIF is higher at its own scale", "", rescaled, weak),
-            Contrast(f"{task}: Izhikevich is still higher", "", izhikevich, rescaled),
-        ]
+def _discussion(cells: Cells) -> Section:
+    scores = {key: own for key, each in cells.items() if (own := each.values(THEIRS))}
+    means = {key: fmean(own) for key, own in scores.items()}
+
+    def scatter(neuron: str) -> list[float]:
+        own = scores.get(("acrobot", "small", neuron), [])
+        return [abs(each - median(own)) for each in own]
+
+    def gaps(tasks: Container[str]) -> list[float]:
+        pairs = ([means.get((*c, neuron)) for neuron in NEURONS] for c in CELLS if c[0] in tasks)
+        return [abs(a - b) / max(abs(a), abs(b)) for a, b in pairs if a and b]
+
+    best = ("cartpole", "small", "izhikevich")
+    rivals = [key for key in means if key[0] == "cartpole" and key != best]
+    rival = scores[max(rivals, key=means.__getitem__)] if rivals else []
+    contrasts = [
+        Contrast(
+            "cartpole: small Izhikevich beats the next cell", "Table 2", scores.get(best, []), rival
+        ),
+        Contrast(
+            "acrobot small: LIF's runs lie nearer to their median",
+            "Table 5",
+            scatter("cuba-lif"),
+            scatter("izhikevich"),
+            -1,
+        ),
+        Contrast(
+            "The neurons' relative gap is wider in control cells",
+            "Discussion",
+            gaps(CONTROL),
+            gaps(TABLES),
+        ),
+    ]
+    findings = verdicts.judged(contrasts)
+    for key in [*product(["acrobot"], ["small"], NEURONS), ("mountaincar", "small", "izhikevich")]:
+        pairs = [(round(max(scores[key]), 1), _SOLVED)] if key in scores else []
+        findings.append(verdicts.throughout(f"{' '.join(key)}: the best run solves it", "", pairs))
+    shares = [share for task in (*CONTROL, *TABLES) if (share := _neurons_share(task, means))]
+    costs = [sum(operations(Neuron.resolve(neuron))) for neuron in NEURONS]
+    findings += [
+        bounded("The neuron matters as much as the coding", "Discussion", shares, low=0.5),
+        bounded(
+            "Izhikevich's step costs 2 to 2.5 times LIF's",
+            "16 against 7",
+            [costs[0] / costs[1]],
+            2,
+            2.5,
+        ),
+    ]
     text = (
-        "LIF gets Izhikevich's gain and weights times the ratio of their scales, so Izhikevich's "
-        "cell stays as published. On a table, whose inputs spike once, the scale is the least "
-        "weight through which one spike draws another. Scores are held out."
+        "By the paper's measure. The samples of a gap are cells. What the neuron matters is its "
+        "share of the mean gaps between neurons and between codings, with a sample for each task."
     )
-    return Section("Was LIF driven too weakly?", text, verdicts.table(verdicts.judged(contrasts)))
+    return Section("The paper's other claims", text, verdicts.table(findings))
 
 
-def _open_questions(outcomes: dict[str, Outcome]) -> Section:
-    contrasts = []
-    for task, coding in PROBED:
-        for name in variations(task):
-            usual = "cuba-lif" if name.startswith("cuba-lif") else "izhikevich"
-            changed, before = (
-                outcomes[each].values(_HELD_OUT)
-                for each in (f"open/{task}/{coding}/{name}", f"published/{task}/{coding}/{usual}")
-            )
-            expected = -1 if name == "no-adaptation" else 1 if name.endswith("doubled") else 0
-            relation = {0: "does not differ from", 1: "is higher than", -1: "is lower than"}[
-                expected
-            ]
-            claim = f"{task}: {name} {relation} {usual}"
-            contrasts.append(
-                Contrast(claim, "Suggested" * (expected < 0), changed, before, expected)
-            )
-    text = "The paper leaves these open. Other neurons are at their own scale. Scores are held out."
-    return Section("Open questions", text, verdicts.table(verdicts.judged(contrasts), "Hypothesis"))
+def _neurons_share(task: str, means: dict[Key, float]) -> float | None:
+    pairs = list(combinations([key for key in means if key[0] == task], 2))
+    by_neuron, by_coding = (
+        [abs(means[a] - means[b]) for a, b in pairs if a[same] == b[same]] for same in (1, 2)
+    )
+    total = by_neuron and by_coding and fmean(by_neuron) + fmean(by_coding)
+    return fmean(by_neuron) / total if total else None
 
 
 PROTOCOL = Protocol("The evolution paper", arms(), "tuned", _sections)

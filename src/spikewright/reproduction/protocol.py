@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 Verdict = Literal["holds", "does not hold", "undecided", "not run"]
 Row = dict[str, Any]
 
+_LENGTHS = {"steps": 10**6, "generations": 50}  # Of a run under the papers' presets.
+
 
 class Arm(NamedTuple):
     """One experiment, over several seeds."""
@@ -22,6 +24,18 @@ class Arm(NamedTuple):
     published: tuple[float, float] | None = None
     """The paper's mean and deviation."""
 
+    def revised(self, seeds: int | None, trials: int | None, changes: dict[str, Any]) -> "Arm":
+        seconds = self.seconds
+        for name, usual in _LENGTHS.items():
+            if isinstance(changes.get(name), int):
+                seconds *= changes[name] / self.settings.get(name, usual)
+        return self._replace(
+            seeds=seeds or self.seeds,
+            trials=self.trials and (trials or self.trials),
+            settings=self.settings | changes,
+            seconds=seconds,
+        )
+
 
 class Outcome(NamedTuple):
     """An arm's results: a row for each run."""
@@ -32,6 +46,11 @@ class Outcome(NamedTuple):
 
     def values(self, name: str) -> list[Any]:
         return [run[name] for run in self.runs if name in run]
+
+    def samples(self, name: str = "score") -> list[Any]:
+        """As `values`, but a lone run's score is that of each of its test games."""
+        games = self.values("returns")
+        return games[0] if name == "score" and len(games) == 1 else self.values(name)
 
 
 class Finding(NamedTuple):

@@ -26,7 +26,9 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "both": {"neuron.learn_threshold": True},
     "poisson": {"encoder": "poisson"},
 }
-_ATARI_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 300
+# A quarter of the default updates, so that 65 runs fit an afternoon on one core.
+_SMALL = {"steps": 300_000, "update_every": 32, "environments": 32, "validate_every": 10}
+_ATARI_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 120
 
 
 def arms() -> list[Arm]:
@@ -38,7 +40,7 @@ def arms() -> list[Arm]:
     paper += [_paper("Breakout", name) for name in (*ABLATIONS, "asymmetric-poisson")]
     small = [_small(game, name) for game in SMALL_GAMES for name in COMPARED]
     small += [_small("Breakout", name) for name in ABLATIONS]
-    ours = Arm(OURS, "ALE/Breakout-v5", {"steps": 400_000}, 1, 400_000 * _ATARI_SECONDS_PER_STEP)
+    ours = Arm(OURS, "ALE/Breakout-v5", {"steps": 400_000}, 1, 2000)
     return [*paper, *small, ours]
 
 
@@ -55,5 +57,5 @@ def _paper(game: str, name: str) -> Arm:
 
 
 def _small(game: str, name: str) -> Arm:
-    settings = {"steps": 300_000, **_settings(name)}
+    settings = {**_SMALL, **_settings(name)}
     return Arm(f"minatar/{game}/{name}", f"MinAtar/{game}-v1", settings, 5, _SMALL_SECONDS)

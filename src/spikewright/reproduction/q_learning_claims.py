@@ -20,6 +20,59 @@ from spikewright.study import statistics
 
 _EPISODES = 10
 Outcomes = dict[str, Outcome]
+Claim = tuple[str, str, str, str, str, int]
+"""Its words, the paper's evidence, the measure, two arms, and the sign of their difference."""
+
+# fmt: off
+_SCORES: list[Claim] = [
+    ("ternary scores below lif", "50%", "score", "ternary", "lif", -1),
+    ("asymmetric scores above lif", "130%", "score", "asymmetric", "lif", 1),
+    ("asymmetric scores above ternary", "Table 4", "score", "asymmetric", "ternary", 1),
+    ("lif leads it in the first third", "Figure 2", "early_return", "lif", "asymmetric", 1),
+    ("relu scores above it", "Not asked", "score", "relu", "asymmetric", 1),
+]
+_CAUSES: list[Claim] = [
+    ("ternary's gradient is more biased than asymmetric's", "Lemma 4.1",
+     "gradient_bias", "ternary", "asymmetric", 1),
+    ("Its norm is below lif's", "Figure 2", "gradient_norm", "ternary", "lif", -1),
+    ("And below asymmetric's", "Figure 2", "gradient_norm", "ternary", "asymmetric", -1),
+    ("The printed reset lowers its score", "Not asked", "score", "ternary-printed", "ternary", -1),
+    ("With that reset it is below lif", "50%", "score", "ternary-printed", "lif", -1),
+]
+_ABLATIONS: list[Claim] = [
+    ("A learned threshold changes little for lif", "Figure 3", "score", "lif-learned", "lif", 0),
+    ("And for ternary", "Figure 3", "score", "ternary-learned", "ternary", 0),
+    ("With it, ternary is still below lif", "Figure 3", "score", "ternary-learned", "lif", -1),
+    ("Learning both of asymmetric's changes little", "Figure 3",
+     "score", "asymmetric-both", "asymmetric", 0),
+]
+_THEORY: list[tuple[str, str, str, str, dict[str, float]]] = [
+    ("ternary's signs are equally likely: 45% to 55% are positive", "Lemma 4.1",
+     "ternary", "positive_share", {"low": 0.45, "high": 0.55}),
+    ("The derivative of its mean spike then vanishes: under 0.01", "Lemma 4.1",
+     "ternary", "spike_derivative", {"high": 0.01}),
+    ("It gains a bit for each spike over a binary neuron: 0.95 or more", "Equation 15",
+     "ternary", "entropy_gain", {"low": 0.95}),
+    ("asymmetric gains too: 0.1 or more", "Theorem 4.3",
+     "asymmetric", "entropy_gain", {"low": 0.1}),
+    ("Its isometry less relu's is positive, in every layer", "Theorem 4.7",
+     "asymmetric", "isometry_lead", {"low": 0}),
+    ("Most of its spikes are positive, in every layer", "65% or more",
+     "asymmetric", "least_positive_share", {"low": 0.65}),
+]
+_INSIDE: list[tuple[str, str, str, dict[str, float]]] = [
+    ("Its score is clearly above random play: 15 or more", "", "score", {"low": 15}),
+    ("It reaches the paper's score", "252", "score", {"low": 252}),
+    ("The first layer's currents are Gaussian", "Figure 1",
+     "first_current_distance", {"high": 0.05}),
+    ("So are those of the later layers", "Section 4", "current_distance", {"high": 0.05}),
+    ("So are the potentials", "Equation 12", "potential_distance", {"high": 0.05}),
+    ("Most spikes are positive, in every layer", "65% or more",
+     "least_positive_share", {"low": 0.65}),
+    ("The gradient norm is stable: no block's is 10 times another's", "Figure 2",
+     "gradient_norm_range", {"high": 10}),
+]
+# fmt: on
 
 
 def _sections(outcomes: Outcomes) -> list[Section]:
@@ -28,8 +81,13 @@ def _sections(outcomes: Outcomes) -> list[Section]:
         _table_5(outcomes),
         _ablations(outcomes, "paper", "Ablations on Atari Breakout"),
     ]
-    sections += [_small_scores(outcomes), *(_small_claims(outcomes, game) for game in SMALL_GAMES)]
-    sections += [_ablations(outcomes, "minatar", "Ablations on MinAtar Breakout")]
+    sections.append(_small_scores(outcomes))
+    for game in SMALL_GAMES:
+        sections += _small_claims(outcomes, game)
+    sections += [
+        _ablations(outcomes, "minatar", "Ablations on MinAtar Breakout"),
+        _theory(outcomes),
+    ]
     for title, name in (
         ("Inside the paper's agent", "paper/Breakout/asymmetric"),
         ("Inside our agent", OURS),
@@ -43,8 +101,8 @@ def _table_4(outcomes: Outcomes) -> Section:
         [
             f"{game} {neuron}",
             verdicts.published(each),
-            spread(each.values("score")),
-            verdicts.against_published(each, "score", _EPISODES),
+            spread(each.samples()),
+            *verdicts.against_published(each, each.samples(), _EPISODES),
         ]
         for game in GAMES
         for neuron in NEURONS
@@ -53,8 +111,8 @@ def _table_4(outcomes: Outcomes) -> Section:
     draw = _curves(outcomes, "paper/Breakout", NEURONS)
     return Section(
         "Table 4 and Figure 2",
-        "One run each, scored on 10 games.",
-        [["Game", "Theirs", "Ours", "Verdict"], *rows],
+        "One run each. The samples are its 10 test games.",
+        [["Game", "Theirs", "Ours", "Difference", "Verdict"], *rows],
         draw,
     )
 
@@ -73,33 +131,34 @@ def _table_5(outcomes: Outcomes) -> Section:
             statistics.percent_of(fmean(own), fmean(base)) for own, base in pairs if own and base
         ]
         claim = f"{neuron} is {'above' if 'low' in bound else 'below'} lif"
-        findings.append(
-            bounded(claim, theirs, [each for each in shares if each is not None], **bound)
-        )
+        known = [each for each in shares if each is not None] * (len(shares) == len(GAMES))
+        findings.append(bounded(claim, theirs, known, **bound))
     return Section(
         "Table 5",
-        "Percent of the binary neuron's score. Each sample is a game.",
+        "Percent of the binary neuron's score. Each sample is a game, and all seven are needed.",
         verdicts.table(findings),
     )
 
 
 def _ablations(outcomes: Outcomes, series: str, title: str) -> Section:
-    def scores(name: str) -> list[float]:
-        return outcomes[f"{series}/Breakout/{name}"].values("score")
-
-    claims = [
-        ("A learned threshold changes little for lif", "lif-learned", "lif", 0),
-        ("A learned threshold changes little for ternary", "ternary-learned", "ternary", 0),
-        ("With it, ternary is still below lif", "ternary-learned", "lif", -1),
-        ("Learning both thresholds changes little", "asymmetric-both", "asymmetric", 0),
-        *[("Poisson input changes little", "asymmetric-poisson", "asymmetric", 0)]
-        * (series == "paper"),
+    prefix, both = f"{series}/Breakout", outcomes[f"{series}/Breakout/asymmetric-both"]
+    claims = _ABLATIONS + (series == "paper") * [
+        (
+            "Poisson input changes little",
+            "No figures",
+            "score",
+            "asymmetric-poisson",
+            "asymmetric",
+            0,
+        )
     ]
-    contrasts = [
-        Contrast(claim, "No figures", scores(a), scores(b), way) for claim, a, b, way in claims
+    findings = [
+        *_judged(outcomes, prefix, claims),
+        bounded("The positive one falls from 1", "Figure 3", both.values("threshold"), high=1),
+        bounded("The negative one grows from 2", "Figure 3", both.values("negative_threshold"), 2),
     ]
-    draw = _curves(outcomes, f"{series}/Breakout", ABLATIONS)
-    return Section(title, "", verdicts.table(verdicts.judged(contrasts)), draw)
+    draw = _curves(outcomes, prefix, (*NEURONS, *ABLATIONS))
+    return Section(title, "", verdicts.table(findings), draw)
 
 
 def _small_scores(outcomes: Outcomes) -> Section:
@@ -115,7 +174,10 @@ def _small_scores(outcomes: Outcomes) -> Section:
         if name.startswith("minatar/") and each.runs
     ]
     text = (
-        "Our defaults, for 300,000 steps. The gradient's bias is the mean over layers of "
+        "Our defaults for 300,000 steps, but with a quarter of the updates: 8,900 of batch 64. "
+        "Unlike the paper's, the window is 8, the input is direct, the reset is detached from the "
+        "gradient, and the first weights are calibrated. The gradient's bias is the mean "
+        "over layers of "
         "\\|expected surrogate / measured derivative - 1\\|."
     )
     header = [
@@ -128,81 +190,52 @@ def _small_scores(outcomes: Outcomes) -> Section:
     return Section("MinAtar", text, [header, *rows] if rows else None)
 
 
-def _small_claims(outcomes: Outcomes, game: str) -> Section:
-    claims = [
-        ("ternary scores below lif", "50%", "score", "ternary", "lif", -1),
-        ("asymmetric scores above lif", "130%", "score", "asymmetric", "lif", 1),
-        (
-            "ternary's gradient is more biased than asymmetric's",
-            "Lemma 4.1",
-            "gradient_bias",
-            "ternary",
-            "asymmetric",
-            1,
-        ),
-        (
-            "ternary's gradient norm is below lif's",
-            "Figure 2",
-            "gradient_norm",
-            "ternary",
-            "lif",
-            -1,
-        ),
-        (
-            "The printed reset lowers ternary's score",
-            "Not asked",
-            "score",
-            "ternary-printed",
-            "ternary",
-            -1,
-        ),
+def _small_claims(outcomes: Outcomes, game: str) -> list[Section]:
+    prefix = f"minatar/{game}"
+    scores, causes = (verdicts.table(_judged(outcomes, prefix, own)) for own in (_SCORES, _CAUSES))
+    return [
+        Section(f"MinAtar {game}: does the symmetric neuron fail?", "", scores),
+        Section(f"MinAtar {game}: bias or reset?", "", causes, _curves(outcomes, prefix, COMPARED)),
     ]
-    own = {name: outcomes[f"minatar/{game}/{name}"] for name in COMPARED}
-    contrasts = [
-        Contrast(claim, theirs, own[a].values(measure), own[b].values(measure), way)
-        for claim, theirs, measure, a, b, way in claims
+
+
+def _theory(outcomes: Outcomes) -> Section:
+    findings = [
+        bounded(
+            claim,
+            theirs,
+            [v for game in SMALL_GAMES for v in outcomes[f"minatar/{game}/{neuron}"].values(name)],
+            **bounds,
+        )
+        for claim, theirs, neuron, name, bounds in _THEORY
     ]
-    return Section(
-        f"The claims on MinAtar {game}",
-        "",
-        verdicts.table(verdicts.judged(contrasts)),
-        _curves(outcomes, f"minatar/{game}", COMPARED),
-    )
+    text = "In the trained agents of both MinAtar games, as means over their layers."
+    return Section("The theory", text, verdicts.table(findings))
 
 
 def _inside(title: str, outcome: Outcome) -> Section:
-    findings: list[Finding] = [
-        bounded(
-            "Its score is clearly above random play: 15 or more",
-            "252",
-            outcome.values("score"),
-            low=15,
-        ),
-        bounded(
-            "Input currents are Gaussian: Kolmogorov's distance is under 0.05",
-            "Figure 1",
-            outcome.values("current_distance"),
-            high=0.05,
-        ),
-        bounded(
-            "So are potentials", "Equation 12", outcome.values("potential_distance"), high=0.05
-        ),
-        bounded(
-            "Most spikes are positive, in every layer",
-            "65% or more",
-            outcome.values("least_positive_share"),
-            low=0.65,
-        ),
-        bounded(
-            "The gradient norm is stable: no block's is 10 times another's",
-            "Figure 2",
-            outcome.values("gradient_norm_range"),
-            high=10,
-        ),
+    findings = [
+        bounded(claim, theirs, outcome.samples(name), **bounds)
+        for claim, theirs, name, bounds in _INSIDE
     ]
-    draw = partial(drawings.currents, outcome.runs[0]) if outcome.values("currents") else None
-    return Section(
-        title, f"On Atari Breakout: `{outcome.arm.name}`.", verdicts.table(findings), draw
+    layers = outcome.values("layers")
+    text = (
+        f"On Atari Breakout: `{outcome.arm.name}`. The samples of a score are its test games. "
+        "Gaussian means that Kolmogorov's distance from the fitted Gaussian is under 0.05."
+    )
+    draw = partial(drawings.inside, layers[0]) if layers else None
+    return Section(title, text, verdicts.table(findings), draw)
+
+
+def _judged(outcomes: Outcomes, prefix: str, claims: list[Claim]) -> list[Finding]:
+    def samples(arm: str, measure: str) -> list[float]:
+        return outcomes[f"{prefix}/{arm}"].samples(measure)
+
+    return verdicts.judged(
+        [
+            Contrast(claim, theirs, samples(first, measure), samples(second, measure), way)
+            for claim, theirs, measure, first, second, way in claims
+        ]
     )
 
 

@@ -4,17 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from spikewright import storage
-from spikewright.diagnostics import diagnose
 from spikewright.errors import SpikewrightError
+from spikewright.reproduction.deep_measures import measure
 from spikewright.reproduction.protocol import Arm, Outcome, Row
 from spikewright.run import Run
 from spikewright.study import Study
 
 _KEPT = ("score", "champion_score", "validation", "seconds", "synapses", "synaptic_operations")
-_POINTS = 25
 
 
 def read(folder: Path, arm: Arm, as_run: bool = False) -> Outcome:
@@ -52,7 +49,7 @@ def write(folder: Path, arm: Arm, study: Study) -> None:
         if not figures:
             rows[number]["error"] = record.result.error
         elif (run := Run(study.path / record.name)).experiment.method.name == "dqn":
-            rows[number] |= _of_deep(run)
+            rows[number] |= measure(run)
     lines = [_header(arm), *(_rounded(own[n]) for own in (trials, runs) for n in sorted(own))]
     _file(folder, arm).parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(
@@ -67,56 +64,6 @@ def _file(folder: Path, arm: Arm) -> Path:
 
 def _header(arm: Arm) -> Row:
     return {"task": arm.task, "settings": arm.settings, "trials": arm.trials}
-
-
-def _of_deep(run: Run) -> Row:
-    blocks = [each for each in run.metrics if "layers" in each]
-    norms = [each["gradient_norm"] for each in blocks]
-    series = {
-        **{name: [each[name] for each in blocks] for name in ("steps", "return", "gradient_norm")},
-        **{
-            name: [_mean([layer.get(name) for layer in each["layers"]]) for each in blocks]
-            for name in ("threshold", "negative_threshold")
-        },
-    }
-    spans = np.array_split(np.arange(len(blocks)), min(_POINTS, len(blocks)))
-    row: Row = {
-        "gradient_norm": _mean(norms),
-        "gradient_norm_range": max(norms) / max(min(norms), 1e-12),
-    }
-    row["history"] = {
-        name: [_mean([own[n] for n in span]) for span in spans] for name, own in series.items()
-    }
-    if not run.agent.design.neuron.spiking:
-        return row
-    layers = diagnose(run).layers
-    spiking = [layer.spiking for layer in layers]
-    shares = [
-        s.positive / (s.positive + s.negative) for s in spiking if s.positive + s.negative
-    ] or [0.0]
-    biases = [
-        abs(s.expected_surrogate / s.spike_derivative - 1) for s in spiking if s.spike_derivative
-    ]
-    row |= {"gradient_bias": _mean(biases)} if biases else {}
-    row |= {"positive_share": _mean(shares), "least_positive_share": min(shares)}
-    row["current_distance"] = _mean([layer.currents.distance for layer in layers])
-    row["potential_distance"] = _mean([layer.potentials.distance for layer in layers])
-    if run.agent.design.observations.kind == "screen":
-        row["currents"] = [
-            {
-                "mean": each.mean,
-                "deviation": each.deviation,
-                "range": each.edges[:: len(each.density)],
-                "density": each.density,
-            }
-            for each in (layer.currents for layer in layers)
-        ]
-    return row
-
-
-def _mean(values: list[Any]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known else None
 
 
 def _rounded(value: Any) -> Any:

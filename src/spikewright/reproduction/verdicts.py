@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,19 @@ from spikewright.study.tables import number
 
 _CLOSE = 0.05  # Of a published figure's size.
 
-RULES = (
-    "Ours is a mean with its 95% bootstrap interval and its number of seeds. A figure holds if "
-    "that interval comes within 5% of it, or meets its own 95% interval. A comparison is a "
-    "Mann-Whitney U test, under Holm's correction within its table. No difference holds if "
-    "the test shows none and the means are within 5%."
-)
+RULES = """Ours is a mean with its 95% bootstrap interval and its number of samples. Those are \
+seeds, unless a table says otherwise.
+
+| A claim of | Holds if | Does not hold if |
+| --- | --- | --- |
+| A figure | Our interval comes within 5% of their mean, or overlaps their 95% interval | It does \
+neither |
+| A difference | A Mann-Whitney U test finds it, under Holm's correction within its table | The \
+test finds the opposite, or the interval of the difference lies within ±5% |
+| No difference | The test finds none, and that interval lies within ±5% | The test finds one |
+| A bound | Our interval lies within it | It lies outside |
+
+Anything else is undecided. Five seeds a side show a difference only if they hardly overlap."""
 
 
 class Contrast(NamedTuple):
@@ -41,19 +48,17 @@ def published(outcome: Outcome) -> str:
     return "{:g} ± {:g}".format(*outcome.arm.published) if outcome.arm.published else ""
 
 
-def against_published(outcome: Outcome, measure: str, samples: int) -> Verdict | str:
-    """`samples` are behind the paper's deviation."""
-    values = outcome.values(measure)
+def against_published(outcome: Outcome, values: Sequence[float], samples: int) -> list[str]:
+    """By how much we differ, and the verdict. `samples` are behind the paper's deviation."""
+    assert outcome.arm.published
     if not values:
-        return "not run"
-    if outcome.arm.published is None:
-        return ""
+        return ["", "not run"]
     mean, deviation = outcome.arm.published
     margin = max(_CLOSE * abs(mean), 1.96 * deviation / math.sqrt(samples))
-    low, high = statistics.interval(values, np.mean) if len(values) > 1 else values * 2
-    if low - margin <= mean <= high + margin:
-        return "holds"
-    return "does not hold" if len(values) > 2 else "undecided"
+    low, high = _interval(values)
+    verdict = "does not hold" if len(values) > 2 else "undecided"
+    difference = f"{round(100 * (np.mean(values) - mean) / abs(mean)):+d}%"
+    return [difference, "holds" if low - margin <= mean <= high + margin else verdict]
 
 
 def judged(contrasts: list[Contrast]) -> list[Finding]:
@@ -70,8 +75,8 @@ def judged(contrasts: list[Contrast]) -> list[Finding]:
         if statistics.can_tell(len(first), len(second), len(ready)):
             if p < statistics.LEVEL:
                 verdict = "holds" if np.sign(test["effect"]) == expected else "does not hold"
-            elif not expected and abs(np.mean(first) / (np.mean(second) or 1) - 1) <= _CLOSE:
-                verdict = "holds"
+            elif _are_level(first, second):
+                verdict = "does not hold" if expected else "holds"
         findings.append(
             Finding(
                 claim, theirs, f"{spread(first)} against {spread(second)}, p = {p:.2g}", verdict
@@ -86,7 +91,7 @@ def bounded(
     """That the mean lies between two bounds."""
     if not len(values):
         return Finding(claim, theirs, "", "not run")
-    least, most = statistics.interval(values, np.mean) if len(values) > 1 else [*values] * 2
+    least, most = _interval(values)
     verdict: Verdict = "undecided"
     if low <= least and most <= high:
         verdict = "holds"
@@ -95,5 +100,25 @@ def bounded(
     return Finding(claim, theirs, spread(values), verdict)
 
 
+def throughout(claim: str, theirs: str, pairs: Sequence[tuple[float, float]]) -> Finding:
+    """That the first of every pair is the higher. It does not hold if none is."""
+    higher = sum(first > second for first, second in pairs)
+    verdict: Verdict = "undecided" if 0 < higher < len(pairs) else "holds"
+    verdict = "not run" if not pairs else verdict if higher else "does not hold"
+    return Finding(claim, theirs, ", ".join(f"{a:g} against {b:g}" for a, b in pairs), verdict)
+
+
 def table(findings: list[Finding], first: str = "Claim") -> list[list[str]]:
     return [[first, "Theirs", "Ours", "Verdict"], *map(list, findings)]
+
+
+def _interval(values: Sequence[float]) -> tuple[float, float]:
+    return statistics.interval(values, np.mean) if len(values) > 1 else (values[0], values[0])
+
+
+def _are_level(first: Sequence[float], second: Sequence[float]) -> bool:
+    def difference(a: Any, b: Any, axis: int) -> Any:
+        return a.mean(axis) - b.mean(axis)
+
+    bounds = statistics.interval(first, difference, second)
+    return bool(max(map(abs, bounds)) <= _CLOSE * abs(np.mean(second)))

@@ -42,17 +42,21 @@ _KINDS: dict[str, dict[str, Any]] = {
     },
     "screen": {
         **_IMAGES,
-        "window": 20,
+        "window": 4,
         "replay": 1_000_000,
-        "environments": 4,
+        "longest_warm_up": 10_000,
         "batch_size": 32,
         "update_every": 4,
-        "learning_rate": 1e-4,
-        "final_learning_rate": 1.0,
-        "target_every": 4000,
+        "learning_rate": 3e-4,
+        "final_learning_rate": 0.3,
+        "target_every": 2000,
+        "n_step": 5,
+        "final_epsilon": 0.02,
         "clip_rewards": True,
         "life_loss_ends": True,
-        "firing_rate": 0.05,
+        "light": True,
+        "whiten": True,
+        "firing_rate": 0.03,
         "frame_stack": 4,
         "grayscale": True,
         "validation_episodes": 10,
@@ -88,6 +92,8 @@ class DQN(Method):
     """Each is [filters, size, stride]. By default they suit the image."""
     hidden: tuple[Size, ...] | None = Field(None, max_length=MAX_LAYERS // 2)
     """The sizes of the dense layers."""
+    light: bool = False
+    """Whether the default layers for a screen are two convolutions and 256 units, not 3 and 512."""
     dueling: bool = True
     """Whether the readout gives a state's value and each action's advantage."""
     surrogate: Surrogate = "atan"
@@ -95,6 +101,8 @@ class DQN(Method):
     """Whether gradients ignore the reset."""
     calibrate: bool = True
     """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
+    whiten: bool = False
+    """Whether calibration first makes the first convolution see rare patterns as well as common."""
     firing_rate: float | None = Field(None, gt=0, lt=1)
     """By default, 0.15 for each sign of spike that the neuron has."""
 
@@ -107,7 +115,9 @@ class DQN(Method):
     replay: int = Field(40_000, ge=1, le=10**12)
     """How many observations are remembered."""
     learning_starts: int | None = Field(None, ge=0, le=10**12)
-    """Steps of random play before the first update. By default, a twentieth, up to 50,000."""
+    """Steps of random play before the first update. By default, a twentieth."""
+    longest_warm_up: int = Field(50_000, ge=0, le=10**12)
+    """The most that this default comes to."""
     update_every: int = Field(8, ge=1, le=10**9)
     """Steps per update."""
     target_every: int = Field(400, ge=1, le=10**12)
@@ -162,7 +172,7 @@ class DQN(Method):
         stacked = {"frame_stack": 1} if picture and picture.is_stack else {}
         return {
             "neuron": "asymmetric",
-            "encoder": "bernoulli" if is_screen else "direct",
+            "encoder": "direct",
             "decoder": {"name": "greedy", "epsilon": 0.01 * is_screen},
             "method": {"name": cls.name, **_KINDS[observations.kind], **stacked},
         }
@@ -199,7 +209,7 @@ class DQN(Method):
     def warm_up(self) -> int:
         """`learning_starts`, or its default."""
         if self.learning_starts is None:
-            return min(max(self.steps // 20, min(self.steps // 2, 500)), 50_000)
+            return min(max(self.steps // 20, min(self.steps // 2, 500)), self.longest_warm_up)
         return self.learning_starts
 
     @property

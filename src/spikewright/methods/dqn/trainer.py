@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from spikewright.agent import Agent
+from spikewright.architecture import light_layers
 from spikewright.cell import Cell
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
-from spikewright.layers import FeedForward, require_size
+from spikewright.layers import FeedForward, as_image, require_size
 from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
@@ -22,11 +23,11 @@ from spikewright.methods.dqn.memory import free_memory, shortage
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.neurons import MAX_MAGNITUDE
-from spikewright.nn import SpikingQNetwork
+from spikewright.nn import SpikingConv2d, SpikingQNetwork
 from spikewright.recording import record
 from spikewright.scaling import Scaling, spanning_scaling
 from spikewright.seeds import stream
-from spikewright.storage import Arrays, flatten, unflatten
+from spikewright.storage import Arrays, flatten, require_like, unflatten
 from spikewright.tasks.environment import EnvironmentTask
 
 _RATE_PER_SIGN = 0.15
@@ -96,9 +97,17 @@ class QLearning:
         return flatten({**counts, **parts, "scaling": self.scaling})
 
     def restore(self, state: Arrays) -> None:
-        saved = unflatten(state)
+        growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
+        require_like(state, self.state(), resizable=growing)
+        if not all(np.isfinite(array).all() for array in state.values()):
+            raise ValueError("some of its numbers are not finite")
+        saved, settings = unflatten(state), self.settings
         self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
         self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
+        if not 0 < self.steps < settings.steps or self.updates != updates or self.reward_scale <= 0:
+            raise ValueError("its counts are out of range")
+        self.journal.require_actions(self.design.actions.joint)
         self.explorer.restore(saved["explorer"])
         self.learner.restore(saved["learner"])
         self.actors.restore(saved["actors"], self.scaling)
@@ -141,7 +150,11 @@ class QLearning:
             # A neuron of one sign would need far larger weights for the same rate, and saturate.
             signs = 1 + (-1 in record(Cell(self.design.neuron)).sends)
             rate = settings.firing_rate or _RATE_PER_SIGN * signs
-            self.learner.online.calibrate(seen, rate, self.learner.generator)
+            network, generator = self.learner.online, self.learner.generator
+            first = network.layers[0]
+            if settings.whiten and self.design.neuron.spiking and isinstance(first, SpikingConv2d):
+                first.whiten(network.encode(seen, generator))
+            network.calibrate(seen, rate, generator)
 
     def _follow_features(self) -> None:
         """Standardise anew, since a better policy reaches states that random play never did."""
@@ -231,6 +244,10 @@ class QLearning:
 
     def _network(self) -> SpikingQNetwork:
         settings, design = self.settings, self.design
+        convolutions, hidden = settings.convolutions, settings.hidden
+        if settings.light and convolutions is None:
+            convolutions, usual = light_layers(as_image(design.input_shape))
+            hidden = usual if hidden is None else hidden
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(stream(self.seed, "founding").integers(2**63)))
             network = SpikingQNetwork(
@@ -239,8 +256,8 @@ class QLearning:
                 design.neuron,
                 design.window,
                 LayerInput.resolve(design.encoder),
-                convolutions=settings.convolutions,
-                hidden=settings.hidden,
+                convolutions=convolutions,
+                hidden=hidden,
                 dueling=settings.dueling,
                 surrogate=settings.surrogate,
                 detach_reset=settings.detach_reset,
