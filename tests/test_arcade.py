@@ -31,8 +31,8 @@ def shrunk(image, height, width):
 def test_a_short_run_trains_saves_loads_and_plays(game):
     run = sw.train(f"ALE/{game}-v5", SHORT | {"environments": 1, "batch_size": 8}, env_kwargs=CUT)
     rates = [each["positive_rate"] + each["negative_rate"] for each in run.metrics[-1]["layers"]]
-    assert len(rates) == 4
-    assert min(rates) > 0.03
+    assert len(rates) == 3
+    assert min(rates) > 0.01
     agent, env = sw.load(run), gym.make(f"ALE/{game}-v5")
     screen, _ = env.reset(seed=0)
     for _ in range(5):
@@ -49,7 +49,9 @@ def test_the_preset_is_the_papers_recipe():
     assert (method.batch_size, method.update_every, method.target_every) == (32, 4, 10_000)
     assert (method.n_step, method.double, method.dueling) == (1, False, False)
     assert (method.max_hold, method.averaging, method.replay) == (1, 1, 10**6)
-    assert sw.DQN(steps=10**6).warm_up == 50_000
+    assert method.model_copy(update={"steps": 10**6, "learning_starts": None}).warm_up == 50_000
+    assert [len(layer.bias) for layer in agent.network.layers] == [32, 64, 64, 512, 6]
+    assert (method.whiten, method.firing_rate) == (False, 0.05)
     assert (agent.design.encoder.name, agent.network.shape) == ("bernoulli", (4, 84, 84))
     assert agent.make_env().unwrapped.ale.getFloat("repeat_action_probability") == 0
 

@@ -11,6 +11,7 @@ from toys import Quiz
 
 import spikewright as sw
 from spikewright.design import Design
+from spikewright.engine.controller import Controller
 from spikewright.scaling import Scaling
 from spikewright.spaces import Actions, Observations
 from spikewright.tasks.source import Source
@@ -128,11 +129,12 @@ def test_random_networks_act_as_a_literal_simulation_does(neuron, encoder, decod
         agent = agent_of(design, weights * scale.weight, bias)
         observations = rng.normal(0, 1, (6, 2))
         expected = literal_actions(design, weights * scale.weight, bias, observations)
+        on_lanes = Controller(agent.cohort(), record=True)  # As in training, but sharing no cell.
         for observation, action in zip(observations, expected, strict=True):
-            agreements.append(np.allclose(agent.act(observation), action))
+            agreements += [np.allclose(each.act(observation), action) for each in (agent, on_lanes)]
             seen.add(tuple(action))
     assert len(seen) > 2
-    assert sum(agreements) >= len(agreements) - 1  # float32 may move a spike that barely fired.
+    assert sum(agreements) >= len(agreements) - 2  # float32 may move a spike that barely fired.
 
 
 def test_random_ties_are_fair_and_follow_the_seed():

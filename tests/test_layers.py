@@ -246,3 +246,18 @@ def test_layers_learn_inside_a_users_model():
 def test_mistakes_are_named(attempt, message):
     with pytest.raises(sw.SpikewrightError, match=message):
         attempt()
+
+
+def test_whitening_lets_a_faint_ball_be_seen_beside_a_bright_wall():
+    images = torch.zeros(1, 32, 1, 24, 24)
+    images[..., :12, :] = 1
+    for number, image in enumerate(images[0]):
+        image[0, 12 + number % 12, number * 5 % 24] = 0.2
+    torch.manual_seed(0)
+    layer, seen = SpikingConv2d(1, 32, 6, 6), []
+    layer.bias.data.zero_()
+    for prepare in (len, layer.whiten):
+        prepare(images)
+        layer.calibrate(images.expand(4, -1, -1, -1, -1), 0.03)
+        seen.append(layer(images.expand(4, -1, -1, -1, -1))[..., 2:, :].abs().sum((0, 2, 3, 4)))
+    assert (seen[0].max(), seen[1].min() > 0) == (0, True)

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from importlib.util import find_spec
 from types import ModuleType
 
 
@@ -33,7 +34,18 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f'this needs the package {error.name}; `pip install ".[{extra}]"` in the Spikewright '
-            "folder adds it"
-        ) from None
+        raise _missing(error.name, extra) from None
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    """Without the time that importing them takes."""
+    for package in packages:
+        if find_spec(package) is None:
+            raise _missing(package, extra)
+
+
+def _missing(package: str | None, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f'this needs the package {package}; `pip install ".[{extra}]"` in the Spikewright folder '
+        "adds it"
+    )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from spikewright.agent import Agent
 from spikewright.cell import SLOPES, Surrogate
+from spikewright.design import Design
 from spikewright.diagnostics import measures, probe
 from spikewright.diagnostics.measures import Distribution, Spiking
 from spikewright.errors import SpikewrightError, unknown
@@ -89,33 +90,35 @@ def busy_decision(agent: AgentLike, *, env: str | Factory | None = None) -> Deci
 
     def note(controller: Any, _: Any) -> None:
         if len(seen) < 20:
-            seen.append(decision_of(agent, controller))
+            seen.append(_decision_of(agent, controller))
 
     with task_of(agent, env, threads=1) as task:
         observe(agent, task, note, episodes=1, limit=20)
     return max(seen, key=lambda each: sum(map(np.count_nonzero, each.groups.values())))
 
 
-def decision_of(agent: Agent, controller: Any) -> Decision:
-    """The last one of a recording controller."""
+def spike_groups(design: Design, controller: Any) -> dict[str, NDArray[np.float32]]:
+    """`Decision.groups`, of a recording controller's last one."""
+    if design.is_deep:
+        sent = enumerate(controller.signals()[1:], 1)
+        return {f"layer {number}": each.reshape(len(each), -1) for number, each in sent}
+    ends = [design.inputs, design.inputs + design.outputs]
+    inputs, outputs, hidden = np.split(controller.spikes(), ends, axis=1)
+    groups = {"inputs": inputs, "hidden": hidden, "outputs": outputs}
+    return {name: each for name, each in groups.items() if each.size}
+
+
+def _decision_of(agent: Agent, controller: Any) -> Decision:
     design, network = agent.design, agent.network
+    groups = spike_groups(design, controller)
     if isinstance(network, FeedForward):
-        signals = controller.signals()
-        groups = {
-            f"layer {n}": each.reshape(len(each), -1) for n, each in enumerate(signals[1:], 1)
-        }
-        inputs = probe.patches(signals[-2], network.layers[-2], 1, np.random.default_rng(0))
-        last = probe.trace(design.neuron, network.layers[-2], inputs, design.window)
+        layer, rng = network.layers[-2], np.random.default_rng(0)
+        inputs = probe.patches(controller.signals()[-2], layer, 1, rng)
+        last = probe.trace(design.neuron, layer, inputs, design.window)
         return Decision(groups, [each[:, 0] for each in last.states], last.spikes[:, 0], 1)
-    spikes, outputs = controller.spikes(), slice(design.inputs, design.inputs + design.outputs)
-    groups = {
-        "inputs": spikes[:, : outputs.start],
-        "hidden": spikes[:, outputs.stop :],
-        "outputs": spikes[:, outputs],
-    }
-    present = {name: each for name, each in groups.items() if each.size}
+    outputs = slice(design.inputs, design.inputs + design.outputs)
     return Decision(
-        present, [each[:, outputs] for each in controller.states()], groups["outputs"], 0
+        groups, [each[:, outputs] for each in controller.states()], groups["outputs"], 0
     )
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from spikewright import storage
 from spikewright.agent import Agent
-from spikewright.diagnostics import decision_of
+from spikewright.diagnostics import spike_groups
 from spikewright.engine.controller import controller_for
 from spikewright.errors import SpikewrightError, import_extra
 from spikewright.evaluation import AgentLike, loaded
@@ -90,7 +90,7 @@ def watch(
             def act(observation: Any) -> Any:
                 action = controller.act(observation)
                 scene = task.env.render() if task.env.render_mode == "rgb_array" else None
-                spikes = decision_of(agent, controller).groups
+                spikes = spike_groups(agent.design, controller)
                 writer.send(film.frame(scene, observation, spikes, action))
                 return action
 

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from spikewright import storage
-from spikewright.errors import SpikewrightError, import_extra, unknown
+from spikewright.errors import SpikewrightError, require_extra, unknown
 
-for _package in ("matplotlib", "optuna"):
-    import_extra(_package, "report")
+require_extra("report", "matplotlib", "optuna")
 
 from spikewright.experiment import assign, plain
 from spikewright.reproduction import page, results, verdicts

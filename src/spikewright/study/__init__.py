@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spikewright import storage
-from spikewright.errors import SpikewrightError, import_extra
+from spikewright.errors import SpikewrightError, require_extra
 from spikewright.experiment import Draft, plain, revise
 from spikewright.study.folder import Study
 from spikewright.study.plan import Plan
@@ -90,8 +90,7 @@ def _carry_out(
     progress: bool,
 ) -> Study:
     # Not at the top, since every worker imports this package and needs neither.
-    for package in ("scipy", "optuna"):
-        import_extra(package, "study")
+    require_extra("study", "scipy", "optuna")
     from spikewright.study import coordinator
 
     base: Draft = plain(revise(draft_of(task), choices_of(method=method, **choices)))

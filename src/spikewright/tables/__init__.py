@@ -1,6 +1,5 @@
 """Users' tables: from a file or a data frame to features and classes."""
 
-from spikewright.errors import import_extra
+from spikewright.errors import require_extra
 
-for _package in ("pyarrow", "sklearn", "chardet"):
-    import_extra(_package, "tables")
+require_extra("tables", "pyarrow", "sklearn", "chardet")
