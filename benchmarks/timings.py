@@ -6,6 +6,7 @@ Cold is with no compiled kernel on disk. Python is a second call in one process.
 import argparse
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -74,9 +75,14 @@ def classifier() -> SpikingClassifier:
     return SpikingClassifier(random_state=0).fit(*rows(1000))
 
 
+@cache
+def chain(neurons: int) -> sw.Network:
+    """Each neuron reaches the next ten."""
+    return sw.Network.recurrent(np.tri(neurons, k=10) - np.tri(neurons))
+
+
 def simulate(neurons: int) -> None:
-    weights = sum(np.eye(neurons, k=shift, dtype=np.float32) for shift in range(1, 11))
-    sw.Network.recurrent(weights).simulate(np.full((1000, neurons), 10.0))
+    chain(neurons).simulate(np.full((1000, neurons), 10.0))
 
 
 STUDY = "CartPole-v1 --set generations=5 --out {new}"
@@ -152,7 +158,7 @@ def command(line: str, kernels: str) -> None:
 def time_commands(only: str) -> None:
     print("| Seconds | Cold | Warm | Python |\n| --- | --- | --- | --- |")
     for name, (line, twin) in COMMANDS.items():
-        if only in name:
+        if re.search(only, name):
             kernels = str(Path(new()).absolute())
             cold, warm = (seconds(command, line, kernels) for _ in range(2))
             python = f"{[seconds(twin) for _ in range(2)][1]:.2g}" if twin else ""
@@ -165,8 +171,9 @@ def time_growth(only: str) -> None:
         agent(hidden)
     for size in (10_000, 100_000):
         table(size)
+    chain(2000)
     for name, (size, job) in GROWTH.items():
-        if only in name:
+        if re.search(only, name):
             usual, tenfold = [seconds(job, each) for each in (size, size, 10 * size)][1:]
             print(f"| {name} | {size:,} | {usual:.2g} | {tenfold / usual:.1f}× |", flush=True)
 
@@ -175,7 +182,7 @@ def main() -> None:
     tables = {"commands": time_commands, "growth": time_growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument("--only", default="", help="text in a row's name")
+    parser.add_argument("--only", default="", help="a regular expression for the rows' names")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -89,9 +89,8 @@ def bits_for(peak: float, width: int = 32) -> int:
 
 
 def quantised(values: Any, bits: Any) -> NDArray[np.int64]:
-    return np.asarray(
-        np.rint(np.ldexp(np.asarray(values, float), bits)).clip(-INT_MAX, INT_MAX), np.int64
-    )
+    whole = np.rint(np.ldexp(np.asarray(values, float), bits))
+    return np.asarray(np.fmin(np.fmax(whole, -INT_MAX), INT_MAX), np.int64)
 
 
 def mantissa(factor: float) -> tuple[int, int]:

@@ -36,6 +36,7 @@ class Compiled:
                 ) from None
         is_float = interface.action_kind == "float"
         self.raw_action = np.zeros(interface.actions.size, np.float32 if is_float else np.int32)
+        self._action_address = ctypes.c_void_p(self.raw_action.ctypes.data)
         self._decision = np.zeros(interface.actions.size)
         self._read = interface.actions.reader(self._decision)
         self._unit = 2.0**-interface.action_bits if interface.action_kind == "int32_t" else 1
@@ -46,6 +47,6 @@ class Compiled:
 
     def act(self, observation: Any) -> Any:
         entries = self._interface.entries(observation)
-        self._library._host_act(entries.tobytes(), self.raw_action.ctypes)
+        self._library._host_act(entries.tobytes(), self._action_address)
         self._decision[:] = self.raw_action * self._unit
         return self._read()

@@ -102,9 +102,7 @@ class Interface:
             return values.astype(np.float32)
         if self.picture:
             return np.rint(values * (255 / self.picture.peak)).clip(0, 255).astype(np.uint8)
-        return np.where(
-            np.isnan(values), MISSING, quantised(np.nan_to_num(values), self.bits)
-        ).astype(np.int32)
+        return np.where(np.isnan(values), MISSING, quantised(values, self.bits)).astype(np.int32)
 
     def fixed_scaling(self) -> tuple[Any, Any, Any, Any]:
         """Each feature's fill and centre in its entry's format; its gain's mantissa and shift."""

@@ -66,13 +66,12 @@ def calibrate(agent: Agent, task: Task) -> Calibration:
 
 def scores(agent: Agent, compiled: Compiled, task: Task, episodes: int | None) -> dict[str, Any]:
     """Both agents on the same test episodes or rows, and how often they agree on the original's."""
-    original, agreements = copy.copy(agent), []
-
-    slack = 1e-3 * np.subtract(task.actions.high, task.actions.low).max(initial=0)
+    original, gaps = copy.copy(agent), list[float]()
 
     def both(observation: Any) -> Any:
-        action = original.act(observation)
-        agreements.append(np.allclose(action, compiled.act(observation), rtol=0, atol=slack))
+        action, own = original.act(observation), compiled.act(observation)
+        gap = action - own if type(action) is int else np.abs(action.astype(float) - own).max()
+        gaps.append(abs(gap))
         return action
 
     if isinstance(task, TableTask):
@@ -82,19 +81,23 @@ def scores(agent: Agent, compiled: Compiled, task: Task, episodes: int | None) -
         means, played = np.mean(hits, axis=0), {"rows": len(rows)}
     else:
         assert isinstance(task, EnvironmentTask)
-        count, returns = (
-            episodes or (_IMAGE_EPISODES if task.observations.picture else _EPISODES),
-            [],
-        )
+        count = episodes or (_IMAGE_EPISODES if task.observations.picture else _EPISODES)
+
+        def play(act: Any, seed: int) -> tuple[float, int]:
+            original.reset(seed)
+            compiled.reset(seed)
+            return play_episode(task.env, act, seed, task.limit)
+
+        returns = []
         for seed in episode_seeds(0, "test", count).tolist():
-            for act in (both, compiled.act):
-                original.reset(seed)
-                compiled.reset(seed)
-                returns.append(play_episode(task.env, act, seed, task.limit)[0])
-        means, played = np.reshape(returns, (-1, 2)).mean(axis=0), {"episodes": count}
+            total, length = play(both, seed)
+            # Where every action was the same, the C's own episode is this one.
+            returns.append([total, play(compiled.act, seed)[0] if any(gaps[-length:]) else total])
+        means, played = np.mean(returns, axis=0), {"episodes": count}
+    slack = 1e-3 * np.subtract(task.actions.high, task.actions.low).max(initial=0)
     return {
         "score": float(means[1]),
         "original_score": float(means[0]),
-        "agreement": float(np.mean(agreements)),
+        "agreement": float(np.mean(np.less_equal(gaps, slack))),
         **played,
     }

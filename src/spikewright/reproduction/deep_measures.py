@@ -1,9 +1,11 @@
 """What the Q-learning paper's claims need of one run."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from spikewright.decoders import Greedy
 from spikewright.diagnostics import LayerDiagnosis, diagnose
 from spikewright.evaluation import evaluate
 from spikewright.evaluation.episodes import Evaluation
@@ -19,10 +21,19 @@ def measure(run: Run) -> Row:
     layers = diagnose(run).layers if design.neuron.spiking else []
     row |= _of_spikes(layers) if layers else {}
     if design.observations.kind == "screen":
-        test = evaluate(run, run.experiment.method.test_episodes, run.experiment.seed)
-        assert isinstance(test, Evaluation)
-        row |= {"returns": test.returns.tolist(), "layers": list(map(_for_figures, layers))}
+        row["returns"], row["random_returns"] = (_test_games(run, each) for each in (False, True))
+        row["layers"] = list(map(_for_figures, layers))
     return {name: value for name, value in row.items() if value is not None}
+
+
+def _test_games(run: Run, at_random: bool) -> list[float]:
+    agent, experiment = run.agent, run.experiment
+    if at_random:
+        design = agent.design.model_copy(update={"decoder": Greedy(epsilon=1.0)})
+        agent = dataclasses.replace(agent, design=design)
+    test = evaluate(agent, experiment.method.test_episodes, experiment.seed)
+    assert isinstance(test, Evaluation)
+    return list(map(float, test.returns))
 
 
 def _of_training(blocks: list[Row]) -> Row:

@@ -18,7 +18,8 @@ GAMES: dict[str, list[tuple[float, float]]] = {
 SMALL_GAMES = ("Breakout", "SpaceInvaders")
 COMPARED = (*NEURONS, "ternary-printed", "relu")
 ABLATIONS = ("lif-learned", "ternary-learned", "asymmetric-both")
-OURS = "defaults/Breakout/asymmetric"
+OUR_STEPS = {"Breakout": 400_000, "Jamesbond": 300_000}
+"""The Atari games on which our defaults are run."""
 
 _VARIANTS: dict[str, dict[str, Any]] = {
     "printed": {"neuron.printed_reset": True},
@@ -28,7 +29,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 # A quarter of the default updates, so that 65 runs fit an afternoon on one core.
 _SMALL = {"steps": 300_000, "update_every": 32, "environments": 32, "validate_every": 10}
-_ATARI_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 120
+_PAPER_SECONDS_PER_STEP, _OUR_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 0.006, 130
 
 
 def arms() -> list[Arm]:
@@ -40,8 +41,17 @@ def arms() -> list[Arm]:
     paper += [_paper("Breakout", name) for name in (*ABLATIONS, "asymmetric-poisson")]
     small = [_small(game, name) for game in SMALL_GAMES for name in COMPARED]
     small += [_small("Breakout", name) for name in ABLATIONS]
-    ours = Arm(OURS, "ALE/Breakout-v5", {"steps": 400_000}, 1, 2000)
-    return [*paper, *small, ours]
+    ours = [
+        Arm(
+            f"defaults/{game}/asymmetric",
+            f"ALE/{game}-v5",
+            {"steps": steps},
+            1,
+            steps * _OUR_SECONDS_PER_STEP,
+        )
+        for game, steps in OUR_STEPS.items()
+    ]
+    return [*paper, *small, *ours]
 
 
 def _settings(name: str) -> dict[str, Any]:
@@ -52,7 +62,7 @@ def _settings(name: str) -> dict[str, Any]:
 def _paper(game: str, name: str) -> Arm:
     settings = {"preset": "ternary-dqn", **_settings(name)}
     return Arm(
-        f"paper/{game}/{name}", f"ALE/{game}-v5", settings, 1, 10**6 * _ATARI_SECONDS_PER_STEP
+        f"paper/{game}/{name}", f"ALE/{game}-v5", settings, 1, 10**6 * _PAPER_SECONDS_PER_STEP
     )
 
 

@@ -11,7 +11,7 @@ from spikewright.reproduction.q_learning_arms import (
     COMPARED,
     GAMES,
     NEURONS,
-    OURS,
+    OUR_STEPS,
     SMALL_GAMES,
     arms,
 )
@@ -61,8 +61,6 @@ _THEORY: list[tuple[str, str, str, str, dict[str, float]]] = [
      "asymmetric", "least_positive_share", {"low": 0.65}),
 ]
 _INSIDE: list[tuple[str, str, str, dict[str, float]]] = [
-    ("Its score is clearly above random play: 15 or more", "", "score", {"low": 15}),
-    ("It reaches the paper's score", "252", "score", {"low": 252}),
     ("The first layer's currents are Gaussian", "Figure 1",
      "first_current_distance", {"high": 0.05}),
     ("So are those of the later layers", "Section 4", "current_distance", {"high": 0.05}),
@@ -88,11 +86,8 @@ def _sections(outcomes: Outcomes) -> list[Section]:
         _ablations(outcomes, "minatar", "Ablations on MinAtar Breakout"),
         _theory(outcomes),
     ]
-    for title, name in (
-        ("Inside the paper's agent", "paper/Breakout/asymmetric"),
-        ("Inside our agent", OURS),
-    ):
-        sections.append(_inside(title, outcomes[name]))
+    sections.append(_inside("The paper's agent", outcomes, "paper", "Breakout"))
+    sections += [_inside("Our defaults", outcomes, "defaults", game) for game in OUR_STEPS]
     return sections
 
 
@@ -213,18 +208,28 @@ def _theory(outcomes: Outcomes) -> Section:
     return Section("The theory", text, verdicts.table(findings))
 
 
-def _inside(title: str, outcome: Outcome) -> Section:
+def _inside(title: str, outcomes: Outcomes, series: str, game: str) -> Section:
+    outcome, (theirs, _) = outcomes[f"{series}/{game}/asymmetric"], GAMES[game][-1]
+    scores, chance = outcome.samples(), [x for own in outcome.values("random_returns") for x in own]
     findings = [
-        bounded(claim, theirs, outcome.samples(name), **bounds)
-        for claim, theirs, name, bounds in _INSIDE
+        *verdicts.judged([Contrast("It scores above random play", "", scores, chance)]),
+        *[bounded("Clearly so: 15 or more", "", scores, low=15)] * (game == "Breakout"),
+        bounded("It reaches the paper's score", f"{theirs:g}", scores, low=theirs),
+        *(
+            bounded(claim, evidence, outcome.values(name), **bounds)
+            for claim, evidence, name, bounds in _INSIDE
+        ),
     ]
-    layers = outcome.values("layers")
+    how = "by the paper's recipe"
+    if series == "defaults":
+        how = f"for {OUR_STEPS[game]:,} steps and with sticky actions"
     text = (
-        f"On Atari Breakout: `{outcome.arm.name}`. The samples of a score are its test games. "
+        f"One `asymmetric` agent, trained {how}. The samples of a score are its test games. "
         "Gaussian means that Kolmogorov's distance from the fitted Gaussian is under 0.05."
     )
+    layers = outcome.values("layers")
     draw = partial(drawings.inside, layers[0]) if layers else None
-    return Section(title, text, verdicts.table(findings), draw)
+    return Section(f"{title} on Atari {game}", text, verdicts.table(findings), draw)
 
 
 def _judged(outcomes: Outcomes, prefix: str, claims: list[Claim]) -> list[Finding]:
