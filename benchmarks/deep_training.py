@@ -19,11 +19,12 @@ from spikewright.architecture import default_hidden
 from spikewright.methods.dqn import learner, trainer
 
 
-def our_rate(task: str, method: sw.DQN, skipped: int) -> float:
+def our_rate(task: str, method: sw.DQN, skipped: int, encoder: str = "direct") -> float:
     """Over the blocks after the first `skipped`, without the closing validation."""
     with tempfile.TemporaryDirectory() as folder:
         short = {"max_episode_steps": 500}  # So that the closing test is.
-        metrics = sw.train(task, method, env_kwargs=short, out=folder, progress=False).metrics
+        run = sw.train(task, method, encoder=encoder, env_kwargs=short, out=folder, progress=False)
+        metrics = run.metrics
     first, last = metrics[skipped - 1], metrics[-2]
     return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
 
@@ -49,15 +50,15 @@ def around_peer():
 def atari(game: str, updates: int) -> None:
     def method(block: int) -> sw.DQN:
         rare = {"validation_episodes": 1, "test_episodes": 1, "validate_every": 100}
-        plain = {"exploration": 0, "max_hold": 1, "dueling": False}
-        return sw.DQN(
-            steps=4 * block, block_steps=block, learning_starts=block - 8, **plain, **rare
-        )
+        plain = {"exploration": 0, "max_hold": 1, "dueling": False, "environments": 4}
+        papers = {"window": 20, "light": False, "whiten": False, "firing_rate": 0.05}
+        blocks = {"steps": 4 * block, "block_steps": block, "learning_starts": block - 8}
+        return sw.DQN(learning_rate=1e-4, **blocks, **papers, **plain, **rare)
 
-    ours = our_rate(f"ALE/{game}-v5", method(10 * updates), skipped=1)
+    ours = our_rate(f"ALE/{game}-v5", method(10 * updates), skipped=1, encoder="bernoulli")
     threads, swap = around_peer()
     with threads, swap:
-        theirs = our_rate(f"ALE/{game}-v5", method(2 * updates), skipped=1)
+        theirs = our_rate(f"ALE/{game}-v5", method(2 * updates), skipped=1, encoder="bernoulli")
     print(f"{game}: {ours:.1f} steps/s, peer {theirs:.1f}, {ours / theirs:.1f}×")
 
 

@@ -216,3 +216,8 @@ def test_a_tampered_run_is_refused(pole_run, file, old, new, cause):
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(sw.SpikewrightError, match=cause):
         sw.resume("run")
+
+
+def test_an_experiment_may_have_other_line_ends_and_letter_case():
+    Path("typed.toml").write_bytes(b'task = "CartPole-v1"\r[neuron]\rregime = "Fast"\r')
+    assert sw.train("typed.toml", quick(generations=1)).agent.design.neuron.a == 0.1

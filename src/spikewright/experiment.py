@@ -23,7 +23,7 @@ from spikewright.spaces import Actions, Observations
 from spikewright.storage import MAX_DEPTH, require_shallow
 from spikewright.tasks.source import Source
 
-MAX_FILE_BYTES = 2_000_000
+MAX_CHARACTERS = 2_000_000
 # The parser's time and memory grow with the square of a dotted key's length.
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
@@ -63,11 +63,11 @@ class Experiment(Source):
 
 def read_draft(path: Path) -> Draft:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        if _DEEP_KEY.search(text := content.decode("utf-8-sig")):
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"it is larger than {MAX_CHARACTERS:,} characters")
+        if _DEEP_KEY.search(text):
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         require_shallow(draft := tomllib.loads(text))
         return revise({}, draft)

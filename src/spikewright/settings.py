@@ -1,7 +1,7 @@
 """Frozen, validated settings: the base of every neuron, coding, method and experiment."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import pydantic
 
@@ -30,6 +30,8 @@ class Settings(pydantic.BaseModel):
                 raise SpikewrightError(f"{type(self).__name__} setting {key!r} is not a switch")
             if fields[key].default is None and isinstance(value, str) and value.lower() == _NONE:
                 values[key] = None
+            elif isinstance(value, str) and value.lower() in get_args(fields[key].annotation):
+                values[key] = value.lower()
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:

@@ -84,7 +84,7 @@ _PUBLISHED: dict[str, list[tuple[float, float]]] = {
     ],
 }
 # For the small coding and for the large, or for a table.
-_SECONDS = {"cartpole": (10, 50), "acrobot": (15, 150), "mountaincar": (7, 50)}
+_SECONDS = {"cartpole": (8, 15), "acrobot": (22, 200), "mountaincar": (5, 45)}
 _TABLE_SECONDS = {"iris": 0.2, "wine": 0.3, "breast-cancer": 0.5}
 _GAINS = {"cartpole": 130, "acrobot": 130, "mountaincar": 30}
 

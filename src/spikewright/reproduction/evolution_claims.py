@@ -75,7 +75,8 @@ def _scores(cells: Cells, outcomes: dict[str, Outcome]) -> Section:
         "The paper's measure is the best fitness of a run, on the episodes or rows that it trained "
         "on. The verdict is on that. A tuned table has one split for all its seeds. The authors "
         "did not record their gain for Acrobot, so ours is a guess. On MountainCar their gain "
-        "gives LIF a current of 30 at most, and it needs 39.5 to fire within a decision."
+        "gives LIF a current of 30 at most, and it needs 39.5 to fire within a decision. Their "
+        "intervals were drawn at random; ours are equally likely under random play."
     )
     header = ["Cell", "Settings", "Theirs", "Ours", "Ours, held out", "Difference", "Verdict"]
     return Section("Scores", text, [header, *rows])

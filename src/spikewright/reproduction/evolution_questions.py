@@ -54,14 +54,18 @@ def _own_scale(outcomes: dict[str, Outcome]) -> Section:
         ]
         if task in TABLES:
             control = outcomes[f"own-scale/{task}/{coding}/same-search"].values(HELD_OUT)
-            claim = f"{task}: the gain is from the drive, and not the search"
-            contrasts.append(Contrast(claim, "", rescaled, control))
+            contrasts += [
+                Contrast(f"{task}: Izhikevich's search alone lifts LIF", "", control, weak),
+                Contrast(f"{task}: its own scale lifts it further", "", rescaled, control),
+            ]
     text = (
         "Izhikevich's cell stays as published. On a control task, LIF's input current is set so "
         "that both start to fire, and both reach a rate of 0.2, at the same observation, and its "
         "weights are scaled alike. On a table, whose inputs spike once, weights are scaled by the "
-        "least one through which a spike draws another. That also gives LIF Izhikevich's finer "
-        "search, so a control has that search with the published weights. Scores are held out."
+        "least one through which a spike draws another. That also gives LIF Izhikevich's search: "
+        "genes from -10 to 10 that move by 5, where the published ones lie from -100 to 100, move "
+        "by 10, and start as a species each. So a control has that search with the published first "
+        "weights. Scores are held out."
     )
     return Section("Was LIF driven too weakly?", text, verdicts.table(verdicts.judged(contrasts)))
 

@@ -204,7 +204,7 @@ def _theory(outcomes: Outcomes) -> Section:
         )
         for claim, theirs, neuron, name, bounds in _THEORY
     ]
-    text = "In the trained agents of both MinAtar games, as means over their layers."
+    text = "In the trained agents of the MinAtar games, as means over their layers."
     return Section("The theory", text, verdicts.table(findings))
 
 
@@ -222,10 +222,11 @@ def _inside(title: str, outcomes: Outcomes, series: str, game: str) -> Section:
     ]
     how = "by the paper's recipe"
     if series == "defaults":
-        how = f"for {OUR_STEPS[game]:,} steps and with sticky actions"
+        how = f"for {OUR_STEPS[game]:,} steps, with sticky actions and direct input"
     text = (
         f"One `asymmetric` agent, trained {how}. The samples of a score are its test games. "
-        "Gaussian means that Kolmogorov's distance from the fitted Gaussian is under 0.05."
+        "Gaussian means that Kolmogorov's distance from the fitted Gaussian is under 0.05, with a "
+        "layer's neurons pooled."
     )
     layers = outcome.values("layers")
     draw = partial(drawings.inside, layers[0]) if layers else None
