@@ -131,7 +131,9 @@ def _helper_env() -> Env:
     for spec in specs:
         gymnasium.registry.setdefault(spec.id, spec)
     env = make(maker)
-    Finalize(None, env.close, exitpriority=0)  # A child process does not run `atexit` handlers.
+    # A child process runs no `atexit` handlers, and Atari complains of a game that outlives it.
+    Finalize(None, env.close, exitpriority=1)
+    Finalize(None, _helper_env.cache_clear, exitpriority=0)
     return env
 
 
