@@ -4,12 +4,11 @@ Run it once for each release whose formats differ, and never change what it has 
 """
 
 import json
-import signal
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from toys import Side, brief, quick
+from toys import Side, brief, interrupt, quick
 
 import spikewright as sw
 
@@ -26,11 +25,6 @@ def observations(agent):
 def actions(agent):
     agent.reset(1)
     return [np.asarray(agent.act(each)).tolist() for each in observations(agent)]
-
-
-def interrupt(record):
-    if record.get("generation", record.get("block")) == 2:
-        signal.raise_signal(signal.SIGINT)
 
 
 def store(folder):

@@ -21,25 +21,18 @@ def run_reduced(command, name, **budget):
     return command.python(name)
 
 
-def self_test(folder, prefix="agent"):
-    chips.run(
-        "gcc", f"{folder}/{prefix}.c", f"{folder}/examples/{prefix}_self_test.c", "-o", "test"
-    )
-    chips.run("./test")
-
-
 def test_a_servo_with_a_hidden_speed_needs_a_memory_and_becomes_c(command):
     output = run_reduced(command, "servo_to_c.py", generations="12, population=48")
     forgetful, servo = map(float, re.findall(r"^\w+: (\S+)$", output, re.MULTILINE))
     assert servo > forgetful + 3
-    self_test("runs/servo-firmware", "servo")
+    chips.run(chips.on_host("runs/servo-firmware", "self_test", prefix="servo"))
 
 
 def test_a_new_neuron_goes_through_everything(command):
     output = run_reduced(command, "adaptive_neuron.py", generations=1, steps=600, seeds=1)
     assert "adaptive-lif" in Path("runs/vs/report.html").read_text(), output
     for method in ("neat", "dqn"):
-        self_test(f"runs/{method}-c")
+        chips.run(chips.on_host(f"runs/{method}-c", "self_test"))
     assert "--import" in command("inspect", "runs/dqn.safetensors").stderr
     result = command("inspect", "runs/dqn.safetensors", "--import", "adaptive_neuron", "--json")
     assert json.loads(result.stdout)["neuron"] == "adaptive-lif"

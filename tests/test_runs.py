@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from toys import Sign, quick
+from toys import Sign, interrupt, quick
 
 import spikewright as sw
 from spikewright import storage
@@ -174,10 +174,6 @@ def test_a_live_run_is_left_alone_and_a_killed_one_leaves_no_helper(command):
 
 
 def test_a_factorys_run_resumes_once_the_factory_is_supplied():
-    def interrupt(record):
-        if record["generation"] == 2:
-            signal.raise_signal(signal.SIGINT)
-
     with pytest.raises(KeyboardInterrupt):
         sw.train(Sign, quick(), out="run", callback=interrupt)
     assert len(sw.Run("run").metrics) == 2

@@ -1,5 +1,6 @@
 """Small environments and a neuron, as a user would write them."""
 
+import signal
 import time
 
 import gymnasium as gym
@@ -12,6 +13,11 @@ import spikewright as sw
 def quick(**changes):
     settings = {"population": 24, "generations": 4, "validation_episodes": 8, "test_episodes": 8}
     return sw.NEAT(**settings | changes)
+
+
+def interrupt(record):
+    if record.get("generation", record.get("block")) == 2:
+        signal.raise_signal(signal.SIGINT)
 
 
 class Quiz(gym.Env):
