@@ -15,7 +15,6 @@ from spikewright.evaluation.rows import Classification, on_other_rows, on_test_r
 from spikewright.schema import Format
 from spikewright.seeds import Seed
 from spikewright.settings import Settings
-from spikewright.storage import user_path
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Factory
 from spikewright.tasks.table import TableTask
@@ -123,4 +122,6 @@ def loaded(agent: AgentLike) -> Agent:
 def task_of(agent: Agent, env: str | Factory | None, threads: int | None) -> Task:
     if not agent.design.observations.table:
         return environment_of(agent, env, threads)
-    return table_of(agent, threads, user_path(env) if isinstance(env, str) else None)
+    if isinstance(env, str):  # The same table, in another place.
+        agent = dataclasses.replace(agent, source=agent.source.model_copy(update={"task": env}))
+    return table_of(agent, threads)

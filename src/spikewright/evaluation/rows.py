@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -84,11 +83,11 @@ def on_other_rows(agent: Agent, table: Any, form: Format) -> Classification:
     return Classification(labels=schema.labels, confusion=confusion)
 
 
-def table_of(agent: Agent, threads: int | None, file: Path | None = None) -> TableTask:
-    """The table that the agent was trained on, split as it was then. `file` is where it now is."""
+def table_of(agent: Agent, threads: int | None) -> TableTask:
+    """The table that the agent was trained on, split as it was then."""
     if agent.source.from_factory:
         raise SpikewrightError("the agent was fitted to rows in memory; name a table with --task")
-    task = TableTask.read(agent.source, agent.schema.split_seed, threads, file)
+    task = TableTask.read(agent.source, agent.schema.split_seed, threads)
     task.require(agent.design)
     return task
 
