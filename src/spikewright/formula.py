@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -57,6 +58,13 @@ def is_flag(value: Value) -> bool:
         return value in (-1, 0, 1)
     is_small = bool(value.values and value.values <= {-1, 0, 1})
     return is_small and (value.operation == "fire" or all(map(is_flag, value.operands)))
+
+
+@lru_cache(maxsize=64)
+def is_binary(neuron: Neuron) -> bool:
+    """Whether it sends nothing but 0 and 1."""
+    spike = formula(neuron).spike
+    return isinstance(spike, Symbol) and spike.values == {0, 1}
 
 
 def operations(neuron: Neuron) -> tuple[int, int]:

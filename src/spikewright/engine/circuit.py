@@ -15,6 +15,7 @@ from spikewright.design import Design
 from spikewright.engine.cohort import Cohort, reaching_outputs
 from spikewright.engine.dynamics import Tissue, grow
 from spikewright.engine.lanes import rows
+from spikewright.formula import is_binary
 
 # The columns of `Coding.receptors` and of `Coding.heads`.
 FLOOR, CEILING, BASE, SLOPE, DELAY, DELAY_SLOPE = range(6)
@@ -71,8 +72,8 @@ class Circuit(NamedTuple):
 DECISIONS, LOTS, OBSERVATION = range(3)
 
 
-def wire(cohort: Cohort, record: bool = False) -> Circuit:
-    """To `record` spikes, every neuron gets a cell of its own."""
+def wire(cohort: Cohort, record: bool = False, alone: bool = False) -> Circuit:
+    """To `record` spikes, every neuron gets a cell of its own. `alone` is for the first lane."""
     design, coding = cohort.design, _coding(cohort.design)
     inputs, bank, neurons = design.inputs, coding.bank, cohort.bias.shape[1]
     present = np.flatnonzero(cohort.weights.any(axis=0))
@@ -106,7 +107,8 @@ def wire(cohort: Cohort, record: bool = False) -> Circuit:
     # In a bank of more than a pair, most neurons are silent on every lane at once.
     is_rare = bank > 2 and len(links) > 2 * size
     senders, receivers = links % size, links // size
-    tissue = grow(design.neuron, size, senders, receivers, constants.shape[1], relays, is_rare)
+    options = relays, is_rare, not alone and is_binary(design.neuron)
+    tissue = grow(design.neuron, size, senders, receivers, constants.shape[1], *options)
     return Circuit(
         tissue=tissue,
         coding=coding,

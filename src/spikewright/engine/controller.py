@@ -30,7 +30,7 @@ class Controller:
 
     def __init__(self, cohort: Cohort, record: bool = False) -> None:
         design, self._cohort = cohort.design, cohort
-        self._circuit, self._networks = wire(cohort, record), range(len(cohort))
+        self._circuit, self._networks = wire(cohort, record, alone=True), range(len(cohort))
         self._features = np.zeros(design.observations.size)
         self._decision = np.zeros(design.actions.size)
         self._write = design.observations.writer(self._features)

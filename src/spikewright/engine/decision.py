@@ -28,6 +28,8 @@ from spikewright.engine.dynamics import (
     Tissue,
     advance,
     first_row,
+    send,
+    sent,
     settle,
 )
 from spikewright.engine.lanes import double, floor, load, single, store, where
@@ -89,15 +91,15 @@ def send_pulses(tissue: Tissue, coding: Coding, now: int) -> None:
     # One step past the last spike, to end those of the relays.
     for cell in range(tissue.size if 0 <= coding.longest_delay >= now - 1 else 0):
         row = first_row(tissue, cell)
-        own = load(tissue.cells, row + SPIKE) if cell >= tissue.relays else single(0.0)
-        store(tissue.cells, row + SPIKE, where(load(tissue.cells, row + ONSET) == now, 1.0, own))
+        own = sent(tissue, row + SPIKE) if cell >= tissue.relays else single(0.0)
+        send(tissue, row + SPIKE, where(load(tissue.cells, row + ONSET) == now, 1.0, own))
 
 
 @inline
 def count_spikes(tissue: Tissue, first_cell: int, coding: Coding, remaining: int) -> None:
     for cell in range(first_cell, tissue.size):
         row = first_row(tissue, cell)
-        tally, spike = load(tissue.cells, row + TALLY), load(tissue.cells, row + SPIKE)
+        tally, spike = load(tissue.cells, row + TALLY), sent(tissue, row + SPIKE)
         tally = max(tally, spike * remaining) if coding.first_spike else tally + spike
         store(tissue.cells, row + TALLY, tally)
 

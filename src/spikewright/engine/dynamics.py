@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from spikewright.engine.compiler import inline
 from spikewright.engine.lanes import load, load_like, rows, single, store, where
-from spikewright.engine.primitives import to_bits
+from spikewright.engine.primitives import from_bits, to_bits
 from spikewright.neurons import Neuron
 
 # A cell is one simulated neuron. These are its rows; its state variables follow from STATE on.
@@ -29,6 +29,10 @@ class Tissue(NamedTuple):
     """How many of those only pass the encoder's spike on, and need no step."""
     cells: NDArray[np.float32]
     """[size + 1, rows of a cell, lane]. The last cell takes input that leads nowhere."""
+    packed: tuple[int, ...]
+    """It has an entry if spikes are in `fired` and not in `cells`. Its length is compiled in."""
+    fired: NDArray[np.uint32]
+    """For each row of `cells`, a bit for each lane. A synapse is then one masked addition."""
     fan_in: NDArray[np.uint32]
     """The synapses into cell i are fan_in[i] up to fan_in[i + 1]."""
     origins: NDArray[np.uint32]
@@ -49,6 +53,7 @@ def grow(
     weight_rows: int,
     relays: int = 0,
     rare_spikes: bool = False,
+    packed: bool = False,
 ) -> Tissue:
     """A tissue with zero weights, for synapses that are sorted by `post`."""
     values = neuron.parameters()
@@ -62,6 +67,8 @@ def grow(
         sources=int(post[0]) if len(post) else size,
         relays=relays,
         cells=rows((size + 1) * stride),
+        packed=(0,) * packed,
+        fired=np.zeros(size * stride * packed, np.uint32),
         fan_in=np.searchsorted(post, np.arange(size + 1)).astype(np.uint32),
         origins=(pre * stride + SPIKE).astype(np.uint32),
         weights=rows(weight_rows),
@@ -78,6 +85,22 @@ def first_row(tissue: Tissue, cell: Any) -> Any:
 @inline
 def fire(potential: Any, threshold: Any) -> Any:
     return single(potential >= threshold)
+
+
+@inline
+def sent(tissue: Tissue, row: Any) -> Any:
+    """The spikes of the cell whose SPIKE row this is."""
+    if len(tissue.packed):
+        return single(from_bits(tissue.fired[np.uintp(row)]))
+    return load(tissue.cells, row)
+
+
+@inline
+def send(tissue: Tissue, row: Any, spike: Any) -> None:
+    if len(tissue.packed):
+        tissue.fired[np.uintp(row)] = to_bits(spike > 0)
+    else:
+        store(tissue.cells, row, spike)
 
 
 @inline
@@ -99,7 +122,7 @@ def _gather(tissue: Tissue, params: Any) -> None:
         synaptic = load(cells, row) * params.synaptic_decay
         end = tissue.fan_in[np.uintp(cell + 1)]
         while synapse < end:
-            synaptic += load(tissue.weights, synapse) * load(cells, tissue.origins[synapse])
+            synaptic += load(tissue.weights, synapse) * sent(tissue, tissue.origins[synapse])
             synapse = np.uint32(synapse + 1)
         store(cells, row, synaptic)
 
@@ -111,7 +134,7 @@ def _scatter(tissue: Tissue, params: Any) -> None:
         row = first_row(tissue, cell) + SYNAPTIC
         store(cells, row, load(cells, row) * params.synaptic_decay)
     for cell in range(np.uint32(tissue.size)):
-        spike = load(cells, first_row(tissue, cell) + SPIKE)
+        spike = sent(tissue, first_row(tissue, cell) + SPIKE)
         if to_bits(abs(spike) > 0):
             for outlet in range(tissue.fan_out[cell], tissue.fan_out[np.uintp(cell + 1)]):
                 synapse, row = tissue.outlets[outlet, 0], tissue.outlets[outlet, 1]
@@ -126,7 +149,7 @@ def step_cells(tissue: Tissue, params: Any, step: Any) -> None:
         current = load(cells, row + CURRENT) + load(cells, row + SYNAPTIC)
         state, spike = step(load_like(cells, row + STATE, tissue.rest), current, params, fire)
         store(cells, row + STATE, state)
-        store(cells, row + SPIKE, spike)
+        send(tissue, row + SPIKE, spike)
 
 
 @inline
@@ -135,13 +158,13 @@ def settle(tissue: Tissue, restart: Any) -> None:
     cells = tissue.cells
     for cell in range(tissue.size):
         row = first_row(tissue, cell)
-        _settle_row(cells, row + SYNAPTIC, restart, 0.0)
-        _settle_row(cells, row + SPIKE, restart, 0.0)
+        store(cells, row + SYNAPTIC, _settled(load(cells, row + SYNAPTIC), restart, 0.0))
+        send(tissue, row + SPIKE, _settled(sent(tissue, row + SPIKE), restart, 0.0))
         for variable, rest in enumerate(tissue.rest):
-            _settle_row(cells, row + STATE + variable, restart, rest)
+            own = row + STATE + variable
+            store(cells, own, _settled(load(cells, own), restart, rest))
 
 
 @inline
-def _settle_row(cells: Any, row: Any, restart: Any, rest: Any) -> None:
-    value = load(cells, row)
-    store(cells, row, where(restart, rest, where(abs(value) < _NEGLIGIBLE, 0.0, value)))
+def _settled(value: Any, restart: Any, rest: Any) -> Any:
+    return where(restart, rest, where(abs(value) < _NEGLIGIBLE, 0.0, value))
