@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import DTypeLike, NDArray
 
 WIDTH = 32
-_CACHE_LINE = 64
+CACHE_LINE = 64
 # These change no finite value, and let LLVM turn `x * spike` into a select.
 _FLAGS = ("nnan", "nsz")
 
@@ -28,8 +28,8 @@ _FLAGS = ("nnan", "nsz")
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Aligned, so that no vector straddles two cache lines."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from spikewright.engine.compiler import inline
-from spikewright.engine.lanes import MASK, WIDTH, Lanes, single
+from spikewright.engine.lanes import CACHE_LINE, MASK, WIDTH, Lanes, single
 
 # The shifts and multipliers of Chris Wellons's hash "lowbias32".
 HASH_ROUNDS = (16, 0x7FEB352D), (15, 0x846CA68B)
@@ -80,6 +80,21 @@ def pick(_: Any, array: Any, places: Any, offset: Any) -> Any:
         return context.make_tuple(builder, result, [builder.load(p) for p in pointers])
 
     return result(array, places, types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, first: Any) -> Any:
+    """Ask the cache for `WIDTH` float32 from the entry `first` on. It may lie past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        start = builder.gep(_data(context, builder, array, values[0]), [values[1]])
+        for offset in range(0, 4 * WIDTH, CACHE_LINE):
+            line = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [_LONG(offset)])
+            builder.call(hint, [line, _WORD(0), _WORD(2), _WORD(1)])  # To read, into L2, as data.
+
+    return types.void(array, types.int64), emit
 
 
 def lot(counter: int) -> int:

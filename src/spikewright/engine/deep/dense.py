@@ -6,8 +6,8 @@ import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.engine.lanes import load, multiply_add, store, zeros_like
-from spikewright.engine.primitives import dot_add, pick, transpose_tile
+from spikewright.engine.lanes import WIDTH, load, multiply_add, store, zeros_like
+from spikewright.engine.primitives import dot_add, pick, prefetch, transpose_tile
 
 
 @inline
@@ -95,4 +95,8 @@ def refresh(source: Any, copy: Any) -> bool:
 def transpose(source: Any, source_starts: Any, target: Any, target_starts: Any) -> None:
     """For each square tile, `starts[tile, row]` say at which entries its rows begin."""
     for tile in range(len(source_starts)):
+        following = min(tile + 1, len(source_starts) - 1)
+        for row in range(WIDTH):  # They lie too far apart for the processor to foresee.
+            prefetch(source, source_starts[following, row])
+            prefetch(target, target_starts[following, row])
         transpose_tile(source, source_starts[tile], target, target_starts[tile])

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.engine.dynamics import fire
 from spikewright.engine.lanes import WIDTH, load, load_like, single, store, where, zeros_like
 from spikewright.engine.primitives import count_bits, exp, to_bits
 from spikewright.recording import define
@@ -22,6 +21,12 @@ class Firing(NamedTuple):
 
 
 @inline
+def _fire(potential: Any, threshold: Any) -> Any:
+    """Each step waits for the last one's spike, and a select is done sooner than a conversion."""
+    return where(potential >= threshold, single(1.0), 0.0)
+
+
+@inline
 def _walk(array: Any, sample: int, position: int, block: int) -> tuple[Any, Any]:
     """The row of a block's first step, and the distance to its next."""
     _, positions, steps, blocks, _ = array.shape
@@ -31,7 +36,7 @@ def _walk(array: Any, sample: int, position: int, block: int) -> tuple[Any, Any]
 @cache
 def firing(source: str) -> Firing:
     """The kernels around a recorded cell."""
-    recorded = define(source, {"fire": fire, "exp": exp}, "numba")
+    recorded = define(source, {"fire": _fire, "exp": exp}, "numba")
     step_forward, step_backward = recorded.forward, recorded.backward
 
     def run(

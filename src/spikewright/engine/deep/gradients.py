@@ -104,7 +104,7 @@ class InputGradient:
             dense.halve(left.view("u4"), halves)
             left, multiply = halves.view("u4"), dense.multiply_pairs
         if self._overlapping:
-            gradient.fill(0)
+            gradient.view("u1").fill(0)  # NumPy clears bytes several times as fast as floats.
         rows = self._rows[: len(errors) * geometry.positions * geometry.steps]
         right = self._transposed, self._columns, 1
         # Where patches overlap, the order of a sum must not depend on where the batch was cut.

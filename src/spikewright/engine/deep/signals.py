@@ -152,6 +152,9 @@ def _drawing(chance: Callable[..., Any]) -> Kernel:
         steps, _, words = bits.shape
         for word in range(words - 2):
             probability = chance(load(levels, word), exp)
+            if not to_bits(probability > 0):  # A black background needs no draws.
+                bits[:, 0, word] = 0
+                continue
             for step in range(steps):
                 lot = uniform(seed + (word * steps + step) * WIDTH)
                 bits[step, 0, word] = to_bits(lot < probability)
