@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -50,10 +50,13 @@ def together(threads: int, jobs: Sequence[Callable[[], None]]) -> None:
         except BaseException as error:
             errors.append(error)
 
-    if fork_and_join := _openmp():
-        fork_and_join(_Job(take_jobs), None, threads, 0)
+    if (openmp := _openmp()) and openmp.omp_get_max_threads() > 1:
+        openmp.GOMP_parallel(_Job(take_jobs), None, threads, 0)
     else:
-        list(_threads().map(take_jobs, range(threads)))
+        helpers = [_threads().submit(take_jobs, None) for _ in range(threads - 1)]
+        take_jobs(None)
+        # Unlike OpenMP, this waits for no thread that a busy machine has yet to start.
+        wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[0]
 
@@ -75,9 +78,10 @@ class Scratch:
 def _openmp() -> Any:
     """PyTorch's own threads, where they can be reached.
 
-    They spin for many milliseconds after each of its operations, and would slow any others.
+    While it uses them, they spin for milliseconds after each operation, and would slow any others.
     """
-    return getattr(ctypes.CDLL(None), "GOMP_parallel", None) if os.name == "posix" else None
+    library = ctypes.CDLL(None) if os.name == "posix" else None
+    return library if hasattr(library, "GOMP_parallel") else None
 
 
 @cache
