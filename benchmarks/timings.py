@@ -20,9 +20,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.datasets import make_classification
 
 import spikewright as sw
+from spikewright import figures
+from spikewright.nn import SpikingLinear, SpikingQNetwork
 from spikewright.sklearn import SpikingClassifier
 
 QUIET = {"progress": False}
@@ -85,6 +88,38 @@ def simulate(neurons: int) -> None:
     chain(neurons).simulate(np.full((1000, neurons), 10.0))
 
 
+@cache
+def q_network() -> SpikingQNetwork:
+    network = SpikingQNetwork((4, 84, 84), 4)
+    network.calibrate(screens(8))
+    return network
+
+
+@cache
+def screens(batch: int) -> torch.Tensor:
+    return torch.randint(64, (batch, 4, 84, 84), dtype=torch.uint8)
+
+
+@cache
+def dense(neurons: int) -> tuple[SpikingLinear, torch.Tensor]:
+    return SpikingLinear(512, neurons), (torch.rand(20, 32, 512) < 0.1).float()
+
+
+def there_and_back(module: torch.nn.Module, inputs: torch.Tensor) -> None:
+    for _ in range(10):
+        module(inputs).sum().backward()
+
+
+def draw(figure: Callable[[Any], Any], source: Any) -> None:
+    figures.save(figure(source), "figure.pdf")
+
+
+@cache
+def long_run(generations: int) -> sw.Run:
+    method = sw.NEAT(generations=generations, population=8, episodes=1, hidden=0)
+    return sw.train("CartPole-v1", method, out=new(), **QUIET)
+
+
 STUDY = "CartPole-v1 --set generations=5 --out {new}"
 DEEP = "--method dqn --set steps=3000 --set validation_episodes=2 --set test_episodes=2"
 COMMANDS: dict[str, tuple[str, Callable[[], Any] | None]] = {
@@ -133,6 +168,18 @@ GROWTH: dict[str, tuple[int, Callable[[int], Any]]] = {
     "`export`: hidden neurons": (6, lambda size: sw.export(agent(size), new())),
     "`prune`: hidden neurons": (6, lambda size: sw.prune(agent(size), episodes=256)),
     "`Network.simulate`: neurons": (200, simulate),
+    "`SpikingQNetwork`, 10 passes and gradients: batch": (
+        8,
+        lambda size: there_and_back(q_network(), screens(size)),
+    ),
+    "`SpikingLinear`, the same: neurons": (256, lambda size: there_and_back(*dense(size))),
+    "`calibrate`: batch": (8, lambda size: q_network().calibrate(screens(size))),
+    "`figures.network`: hidden neurons": (6, lambda size: draw(figures.network, agent(size))),
+    "`figures.raster`: hidden neurons": (6, lambda size: draw(figures.raster, agent(size))),
+    "`figures.learning_curves`: generations": (
+        200,
+        lambda size: draw(figures.learning_curves, long_run(size)),
+    ),
     "`compare`: runs": (10, compare),
     "`tune`: trials": (10, tune),
 }
@@ -171,7 +218,7 @@ def time_growth(only: str) -> None:
         agent(hidden)
     for size in (10_000, 100_000):
         table(size)
-    chain(2000)
+    chain(2000), long_run(2000)
     for name, (size, job) in GROWTH.items():
         if re.search(only, name):
             usual, tenfold = [seconds(job, each) for each in (size, size, 10 * size)][1:]

@@ -9,11 +9,12 @@ import chips
 import numpy as np
 import pandas as pd
 import pytest
+from adaptive_neuron import AdaptiveLIF
 from gymnasium import spaces
 from test_decisions import ENCODERS
 from test_fused import Graded
 from test_table_files import frame
-from toys import AdaptiveLIF, Quiz, quick
+from toys import Quiz, quick
 
 import spikewright as sw
 from spikewright.design import Design

@@ -55,6 +55,10 @@ def test_compiled_steps_equal_gymnasiums(task):
         *((task, {}) for task in TASKS),
         ("CartPole-v1", {"decoder": sw.FirstSpike(ties="random"), "encoder": "intervals"}),
         ("CartPole-v1", {"method": quick(carry_state=True)}),
+        (
+            "CartPole-v1",
+            {"method": quick(carry_state=True), "encoder": sw.Temporal(scaling="learned")},
+        ),
     ],
 )
 def test_a_population_on_the_lanes_plays_as_its_agents_do_in_gymnasium(task, choices):

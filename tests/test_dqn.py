@@ -10,16 +10,20 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from adaptive_neuron import AdaptiveLIF
 from gymnasium import spaces
 from test_fused import Graded
 from test_runs import outcome, wait_for
-from toys import AdaptiveLIF, Quiz, Side, Sign, brief
+from toys import Quiz, Side, Sign, brief
 
 import spikewright as sw
 from spikewright import storage
+from spikewright.experiment import assign
+from spikewright.methods.dqn.health import first_rate
 from spikewright.methods.dqn.trainer import QLearning
 from spikewright.nn import network_of
 from spikewright.training import loop
+from spikewright.training.resolving import Resolver
 
 
 @pytest.fixture
@@ -392,3 +396,14 @@ def test_a_file_whose_layers_do_not_fit_reaches_no_kernel(spoil):
     Path("agent").write_bytes(storage.pack("agent", 1, header, arrays))
     with pytest.raises(sw.SpikewrightError, match="cannot load"):
         sw.load("agent")
+
+
+def test_defaults_follow_the_encoder_and_the_neuron():
+    def window(**choices):
+        with Resolver(Sign, 1) as resolver:
+            draft = assign({"task": "sign", "from_factory": True}, {"method": "dqn"} | choices)
+            return resolver.check(draft).method.window
+
+    assert (window(), window(encoder="poisson"), window(encoder="poisson", window=3)) == (8, 20, 3)
+    neurons = sw.LIF(), sw.Ternary(), sw.CubaLIF(), sw.Izhikevich(), sw.ReLU()
+    assert list(map(first_rate, neurons)) == [0.15, 0.3, 0.15, 0.02, 0.15]

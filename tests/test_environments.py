@@ -230,3 +230,11 @@ def test_lunar_lander_trains_with_continuous_actions():
     env = gym.make("LunarLander-v3", continuous=True)
     assert env.action_space.contains(run.agent.act(env.reset(seed=0)[0]))
     assert sw.evaluate(run.path, 8).score == run.score
+
+
+@pytest.mark.parametrize("sentinel", [-9999, 999])
+def test_a_sentinel_does_not_flatten_a_feature(sentinel):
+    readings = np.random.default_rng(0).normal(20, 2, (500, 1))
+    failed = np.vstack([readings, np.full((50, 1), sentinel)])
+    clean, spoilt = (learn_scaling(each, np.array([False])) for each in (readings, failed))
+    assert np.array_equal(clean, spoilt)

@@ -9,8 +9,8 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from adaptive_neuron import AdaptiveLIF
 from test_layers import make_sums_exact
-from toys import AdaptiveLIF
 
 import spikewright as sw
 from spikewright.engine.deep import signals

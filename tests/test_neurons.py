@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import AdaptiveLIF
+from adaptive_neuron import AdaptiveLIF
 
 import spikewright as sw
 

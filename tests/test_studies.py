@@ -124,6 +124,15 @@ def test_tune_picks_by_validation_and_its_file_trains(cli):
     assert "Best settings" in cli("tune", "toys:Sign-v0", *options, *space)[1]
 
 
+@pytest.mark.parametrize("preset", [None, "neuron-coding"])
+def test_the_default_space_holds_what_matters_under_the_settings(preset):
+    method = quick(generations=1, episodes=2)
+    study = sw.tune("CartPole-v1", method, preset=preset, trials=1, workers=1, out="study")
+    drawn, is_papers = study.summary()["best"], preset is not None
+    assert ("compatibility_threshold" in drawn, "weight_step" not in drawn) == (is_papers,) * 2
+    assert len(drawn) == 10 + is_papers
+
+
 def test_the_search_homes_in():
     search, best = Search({"x": Dimension.of((-10.0, 10.0))}, seed=0), []
     for number in range(40):

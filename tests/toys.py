@@ -1,4 +1,4 @@
-"""Small environments and a neuron, as a user would write them."""
+"""Small environments, as a user would write them."""
 
 import signal
 import time
@@ -82,23 +82,6 @@ class Side(Quiz):
 def brief(**changes):
     settings = {"steps": 1200, "block_steps": 300, "hidden": (32,), "batch_size": 32}
     return sw.DQN(**settings | {"validation_episodes": 4, "test_episodes": 8} | changes)
-
-
-class AdaptiveLIF(sw.Neuron):
-    name = "adaptive-lif"
-
-    beta: float = 0.9
-    jump: float = 0.5
-
-    def rest(self):
-        return (0.0, 0.0)
-
-    @staticmethod
-    def step(state, current, params, fire):
-        v, fatigue = state
-        v = params.beta * v + current
-        spike = fire(v, 1 + fatigue)
-        return (v * (1 - spike), 0.8 * fatigue + params.jump * spike), spike
 
 
 gym.register("Sign-v0", Sign)

@@ -110,15 +110,14 @@ class Agent:
         return np.exp(classifying.log_probabilities(evidence, self.sharpness).T)
 
     def _batch(self, rows: Any) -> tuple[Cohort, NDArray[np.float64], NDArray[np.intp]]:
-        schema, cohort = self.schema, self.cohort()
+        schema = self.schema
         if isinstance(rows, np.ndarray | list | tuple):
             features = schema.completed(rows)
         else:
             from spikewright.tables.dataset import features_in
 
             features = features_in(rows, schema, self.source.table)
-        assert isinstance(cohort, Cohort)
-        return cohort, features, np.arange(len(features))
+        return self.evolved(), features, np.arange(len(features))
 
     def make_env(self, **arguments: Any) -> Any:
         """The environment as it was in training, with `arguments` such as `render_mode` on top."""
@@ -148,14 +147,15 @@ class Agent:
         """The agent as the engine takes it."""
         from spikewright.engine.deep.controller import DeepCohort
 
-        network, (center, gain) = self.network, self.scaling
-        if isinstance(network, FeedForward):
-            return DeepCohort(self.design, self.scaling, network)
-        weights, bias, scaling = (
-            network.weights[None],
-            network.bias[None],
-            Scaling(center[None], gain[None]),
-        )
+        if isinstance(self.network, FeedForward):
+            return DeepCohort(self.design, self.scaling, self.network)
+        return self.evolved()
+
+    def evolved(self) -> Cohort:
+        """The same, where the network is known to be recurrent."""
+        network, scaling = self.network, Scaling(*(each[None] for each in self.scaling))
+        assert isinstance(network, Network)
+        weights, bias = network.weights[None], network.bias[None]
         return Cohort(self.design, network.pre, network.post, weights, bias, scaling)
 
     @classmethod

@@ -12,7 +12,6 @@ from pydantic import Field
 
 from spikewright import storage
 from spikewright.agent import Agent
-from spikewright.engine.cohort import Cohort
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation import AgentLike, loaded, task_of, test
 from spikewright.evaluation.activity import measure_activity
@@ -91,12 +90,11 @@ def _judge(task: Task, agent: Agent, shears: Shears) -> Callable[[Agent], NDArra
     episodes = shears.episodes or (_COMPILED_EPISODES if is_compiled else _REAL_EPISODES)
 
     def scores(candidate: Agent) -> NDArray[np.float64]:
-        cohort = candidate.cohort()
-        found = [task.validate(cohort, shears.seed, 0, episodes).mean()]
-        if isinstance(task, TableTask) and isinstance(cohort, Cohort):
+        found = [task.validate(candidate.cohort(), shears.seed, 0, episodes).mean()]
+        if isinstance(task, TableTask):
             # A few validation rows would let far too much go.
             rows, weights = task.sample(_JUDGED_ROWS, shears.seed)
-            found.append(round(task.hits(cohort, rows)[0] @ weights, 12))
+            found.append(round(task.hits(candidate.evolved(), rows)[0] @ weights, 12))
         return np.array(found)
 
     return scores
@@ -133,13 +131,12 @@ def _weights(agent: Agent) -> list[Weights]:
 
 
 def _with(agent: Agent, weights: list[Weights]) -> Agent:
-    network, cohort = agent.network, agent.cohort()
+    network = agent.network
     if isinstance(network, FeedForward):
         layers = (
             dataclasses.replace(layer, weights=own)
             for layer, own in zip(network.layers, weights, strict=True)
         )
         return dataclasses.replace(agent, network=FeedForward(network.shape, tuple(layers)))
-    assert isinstance(cohort, Cohort)
-    smaller = Agent.of(dataclasses.replace(cohort, weights=weights[0][None]), agent.source)
-    return dataclasses.replace(agent, network=smaller.network)
+    thinned = dataclasses.replace(agent.evolved(), weights=weights[0][None])
+    return dataclasses.replace(agent, network=Agent.of(thinned, agent.source).network)

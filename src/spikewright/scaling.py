@@ -10,6 +10,7 @@ from spikewright.errors import SpikewrightError
 ScalingRule = Literal["learned", "none", "bounds", "range"]
 
 _FARTHEST, _CONSTANT = 12, 1e-6
+_SENTINEL_GAP, _SENTINEL_PEERS = 5, 10  # In ranges of the other values, and how many those are.
 
 
 class Scaling(NamedTuple):
@@ -40,8 +41,19 @@ def learn_scaling(
     for feature in np.flatnonzero(~categorical):
         values = samples[np.isfinite(samples[:, feature]), feature]
         if values.size:
-            center[feature], spread[feature] = _center_and_spread(values, keep_zero)
+            center[feature], spread[feature] = _center_and_spread(_measured(values), keep_zero)
     return Scaling(center, 1 / spread)
+
+
+def _measured(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Without a rarer value that lies far from all others, such as -9999 for a failed reading."""
+    distinct = np.unique(values)
+    for end, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
+        if len(others) < _SENTINEL_PEERS or 2 * np.count_nonzero(values == end) > len(values):
+            continue
+        if np.abs(others - end).min() > _SENTINEL_GAP * np.ptp(others):
+            return np.asarray(values[values != end])
+    return values
 
 
 def _center_and_spread(values: NDArray[np.float64], keep_zero: bool) -> tuple[float, float]:

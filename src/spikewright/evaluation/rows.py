@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from spikewright import classifying
 from spikewright.agent import Agent
-from spikewright.engine.cohort import Cohort
 from spikewright.errors import SpikewrightError
 from spikewright.schema import Format, Table
 from spikewright.settings import Settings
@@ -94,9 +93,8 @@ def table_of(agent: Agent, threads: int | None) -> TableTask:
 
 def calibrated(agent: Agent, task: TableTask) -> Agent:
     """With the sharpness that fits the training rows."""
-    (rows, weights), cohort = task.sample(_CALIBRATED_ROWS, 0), agent.cohort()
-    assert isinstance(cohort, Cohort)
-    evidence = task.evidence(cohort, rows)[0]
+    rows, weights = task.sample(_CALIBRATED_ROWS, 0)
+    evidence = task.evidence(agent.evolved(), rows)[0]
     sharpness, _ = classifying.best_sharpness(evidence, task.data.classes[rows], weights)
     return dataclasses.replace(agent, sharpness=sharpness)
 

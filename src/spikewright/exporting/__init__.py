@@ -62,7 +62,7 @@ def export(
     `max_loss` of the score, unless `accept_loss` is set. `time_step` is NIR's, in seconds.
     """
     options = Options(
-        to=to.lower(),
+        to=to,
         integer=integer,
         prefix=prefix,
         max_loss=max_loss,

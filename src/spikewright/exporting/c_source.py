@@ -12,7 +12,6 @@ from spikewright.agent import Agent
 from spikewright.cell import Cell
 from spikewright.encoders import Bernoulli, Poisson
 from spikewright.engine import circuit
-from spikewright.engine.cohort import Cohort
 from spikewright.engine.decision import FEATURE_LIMIT
 from spikewright.engine.deep.sensor import areas, mixing_of
 from spikewright.exporting import arithmetic, c_text
@@ -73,9 +72,8 @@ class Program:
 
 def _recurrent(agent: Agent, network: Network, peaks: list[float] | None) -> dict[str, Any]:
     """The cells and their order are the engine's, so that every sum rounds as it does there."""
-    design, cohort = agent.design, agent.cohort()
-    assert isinstance(cohort, Cohort)
-    wired, step = circuit.wire(cohort), formula(design.neuron)
+    design = agent.design
+    wired, step = circuit.wire(agent.evolved()), formula(design.neuron)
     cells, cell_of = wired.tissue.size, wired.neuron_cells.astype(int)
     kept = np.flatnonzero((network.weights != 0) & (cell_of[network.post] < cells))
     kept = kept[np.argsort(network.pre[kept], kind="stable")]

@@ -81,6 +81,11 @@ class Method(Named):
         """The neuron, encoder, decoder and method that suit these spaces."""
         raise NotImplementedError
 
+    @classmethod
+    def defaults_with(cls, encoder: type[Encoder]) -> dict[str, Any]:
+        """The method's settings whose defaults are others under this encoder."""
+        return {}
+
     def design(
         self,
         observations: Observations,

@@ -9,6 +9,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+from spikewright.encoders import Encoder
 from spikewright.errors import SpikewrightError, unknown
 from spikewright.experiment import Draft, Experiment, check_placement, revise
 from spikewright.methods import DQN, NEAT, Method
@@ -24,6 +25,8 @@ def resolve(draft: Draft, task: Task) -> Experiment:
     supplied = revise(
         {"env": task.implied_arguments}, method.defaults(task.observations, task.actions)
     )
+    encoder = Encoder.kind(revise(supplied, draft)["encoder"]["name"])
+    supplied = revise(supplied, {"method": method.defaults_with(encoder)})
     if preset:
         if preset["method"] != method.name:
             raise SpikewrightError(

@@ -86,6 +86,7 @@ _PUBLISHED: dict[str, list[tuple[float, float]]] = {
 # For the small coding and for the large, or for a table.
 _SECONDS = {"cartpole": (8, 15), "acrobot": (22, 200), "mountaincar": (5, 45)}
 _TABLE_SECONDS = {"iris": 0.2, "wine": 0.3, "breast-cancer": 0.5}
+_IZHIKEVICHS_SEARCH = {"weight_range": [-10.0, 10.0], "weight_step": 5.0}  # On a table.
 _GAINS = {"cartpole": 130, "acrobot": 130, "mountaincar": 30}
 
 
@@ -102,7 +103,7 @@ def arms() -> list[Arm]:
         _arm("own-scale", *cell, "cuba-lif", _own_scale(cell[0], "cuba-lif")) for cell in RESCALED
     ]
     # Own scale also changes the genes' range and step. This changes nothing else.
-    search = {"weight_unit": 10.0, "weight_range": [-10.0, 10.0], "weight_step": 5.0}
+    search = {"weight_unit": 10.0, **_IZHIKEVICHS_SEARCH}
     rescaled += [
         _arm("own-scale", *cell, "same-search", {"neuron": "cuba-lif", **search})
         for cell in RESCALED
@@ -155,7 +156,7 @@ def _own_scale(task: str, name: str) -> dict[str, Any]:
     neuron, theirs = Neuron.resolve(name), Izhikevich()
     if task in TABLES:
         unit = _least_weight(neuron) / _least_weight(theirs)
-        return {"weight_unit": unit, "weight_range": [-10.0, 10.0], "weight_step": 5.0}
+        return {"weight_unit": unit, **_IZHIKEVICHS_SEARCH}
     # The same observation then makes both start to fire, and the same makes both fire fast.
     own, other = neuron.scale, theirs.scale
     slope = (own.current - own.onset) / (other.current - other.onset)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from spikewright import run
 from spikewright.errors import SpikewrightError, import_extra
+from spikewright.run.creating import receive
 from spikewright.schema import bundled_name
 from spikewright.study.jobs import Job, Result, is_disk_full
 from spikewright.study.pools import Compute
@@ -87,7 +87,7 @@ class ClusterPool:
             raise _other_version("a worker", answer)
         result, files = answer
         if files:
-            run.receive(job.study / job.name, files)
+            receive(job.study / job.name, files)
         self._client.unpublish_dataset(future.key)
         del self._running[future.key]
         self._meet_workers()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from spikewright import storage
 from spikewright.errors import SpikewrightError
 from spikewright.experiment import Experiment
-from spikewright.run import locked
+from spikewright.run.creating import locked
 from spikewright.study.jobs import Job, Result
 from spikewright.study.plan import Cell, Plan
 

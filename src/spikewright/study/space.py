@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from spikewright.errors import SpikewrightError
 from spikewright.experiment import Draft, Experiment, plain, sections
+from spikewright.methods import NEAT
 from spikewright.settings import Settings
 
 # Table 1 of the evolution paper, with the large networks' ranges as its authors searched them.
@@ -22,6 +23,13 @@ _NEAT = {
     "disjoint_coefficient": (0.5, 1.5),
     "weight_coefficient": (0.3, 0.5),
 }
+_DISTANCES = (
+    "compatibility_threshold",
+    "excess_coefficient",
+    "disjoint_coefficient",
+    "weight_coefficient",
+)
+_GAUSSIAN = {"weight_step": (0.15, 1.5, "log"), "coherence": (0.0, 0.9), "hidden": (0, 12)}
 _DQN = {
     "learning_rate": (3e-5, 3e-3, "log"),
     "n_step": (1, 8),
@@ -77,8 +85,16 @@ class Dimension(Settings):
 
 def usual_space(experiment: Experiment, draft: Draft) -> dict[str, Dimension]:
     """The method's, without the settings that the user has fixed."""
-    ranges = _NEAT if experiment.method.name == "neat" else _DQN
+    method = experiment.method
+    ranges = _neat_ranges(method) if isinstance(method, NEAT) else _DQN
     space = {k: Dimension.of(v) for k, v in ranges.items() if k not in draft.get("method", {})}
     if not space:
         raise SpikewrightError("every setting that is usually tuned is fixed here; give a --space")
     return space
+
+
+def _neat_ranges(method: NEAT) -> dict[str, Any]:
+    # Species that are at their limit found no new one, whatever their distances.
+    idle = _DISTANCES if method.species else ()
+    ranges = {name: span for name, span in _NEAT.items() if name not in idle}
+    return ranges | (_GAUSSIAN if method.search == "distribution" else {})

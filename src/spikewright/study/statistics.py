@@ -16,7 +16,7 @@ _RESAMPLES, _RESAMPLED_VALUES = 2000, 2**20
 
 
 def describe(scores: Sequence[float]) -> dict[str, float | None]:
-    """The intervals are percentile bootstraps at 95%. What too few scores leave open is None."""
+    """The intervals are bootstraps at 95%. What too few scores leave open is None."""
     values, several = np.asarray(scores, float), len(scores) > 1
     figures: dict[str, float | None] = {}
     for name, statistic in (("mean", np.mean), ("median", np.median), ("iqm", interquartile_mean)):
@@ -31,14 +31,19 @@ def interquartile_mean(values: Any, axis: int = -1) -> Any:
 
 
 def interval(values: Any, statistic: Any, *others: Any) -> tuple[float, float]:
-    """`others` are further samples that the statistic takes."""
+    """`others` are further samples that the statistic takes.
+
+    Plain percentiles are too narrow for few values, so they are expanded by Student's t.
+    """
+    size = min(map(len, (values, *others)))
+    reach = stats.t.isf(LEVEL / 2, size - 1) * (size / (size - 1)) ** 0.5
     bounds = stats.bootstrap(
         (values, *others),
         statistic,
         n_resamples=_RESAMPLES,
         batch=max(1, _RESAMPLED_VALUES // len(values)),
         vectorized=True,
-        confidence_level=1 - LEVEL,
+        confidence_level=1 - 2 * max(stats.norm.sf(reach), 1 / _RESAMPLES),
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval

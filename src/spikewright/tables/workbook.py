@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from spikewright.errors import SpikewrightError, import_extra, unknown
 from spikewright.tables.layout import (

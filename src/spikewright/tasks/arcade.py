@@ -24,9 +24,7 @@ def register_games(name: str) -> None:
     elif name.lower().startswith("ale/") or "noframeskip" in name.lower():
         import_extra("ale_py", "atari")
     elif name.endswith(("-v0", "-v4")) and find_spec("ale_py"):
-        import_extra(
-            "ale_py", "atari"
-        )  # Older ids, such as Breakout-v4, have no mark of their own.
+        import_extra("ale_py", "atari")  # Older ids, such as Breakout-v4, have no mark.
 
 
 def recorded_arguments(spec: EnvSpec | None) -> dict[str, Any]:

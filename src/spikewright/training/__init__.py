@@ -13,7 +13,9 @@ from spikewright.errors import SpikewrightError
 from spikewright.experiment import Draft, Experiment, revise
 from spikewright.methods import Method
 from spikewright.neurons import Neuron
-from spikewright.run import Run, RunWriter, create, require_unused
+from spikewright.run import Run
+from spikewright.run.creating import create, require_unused
+from spikewright.run.writer import RunWriter
 from spikewright.schema import Table
 from spikewright.storage import user_path
 from spikewright.tasks.source import Factory, Source, is_storable, named_source

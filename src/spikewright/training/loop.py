@@ -14,7 +14,8 @@ from spikewright.evaluation.activity import measure_activity
 from spikewright.evaluation.rows import Classification, calibrated
 from spikewright.experiment import Experiment
 from spikewright.methods.base import Round
-from spikewright.run import Checkpoint, Progress, RunWriter
+from spikewright.run import Checkpoint, Progress
+from spikewright.run.writer import RunWriter
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training import tensorboard

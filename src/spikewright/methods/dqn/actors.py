@@ -94,7 +94,8 @@ class Actors:
         numbers, actions = state["numbers"], state["actions"]
         if len(numbers) != len(self._envs) or not 0 < numbers.min() <= numbers.max() <= self._begun:
             raise ValueError("its episodes are out of range")
-        if ((actions < 0) | (actions >= self._design.actions.joint)).any():
+        taken = np.concatenate([actions, replay.actions()])
+        if ((taken < 0) | (taken >= self._design.actions.joint)).any():
             raise ValueError("it holds actions that the task does not have")
         histories = np.split(actions, np.cumsum(state["lengths"])[:-1])
         self._episodes = []

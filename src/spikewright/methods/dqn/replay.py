@@ -81,10 +81,8 @@ class Replay:
     def rewards(self) -> NDArray[np.float32]:
         return self._facts["reward"][: self.end]
 
-    def require_actions(self, count: int) -> None:
-        actions = self._facts["action"][: self.end]
-        if ((actions < 0) | (actions >= count)).any():
-            raise ValueError("its replay holds actions that the task does not have")
+    def actions(self) -> NDArray[np.int16]:
+        return self._facts["action"][: self.end]
 
     def read(self, first: int, end: int) -> Arrays:
         slots = np.arange(first, end) % len(self.frames)

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from spikewright.cell import Surrogate
 from spikewright.decoders import Decoder
 from spikewright.design import MAX_WINDOW, Design
-from spikewright.encoders import Direct, Encoder
+from spikewright.encoders import Bernoulli, Direct, Encoder
 from spikewright.errors import SpikewrightError, import_extra
 from spikewright.layers import MAX_LAYERS
 from spikewright.methods.base import Method, Trainer
@@ -24,6 +24,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
 
 _BLOCKS = 100
+_RANDOM_INPUT_WINDOW = 20  # A few random spikes say too little about a level.
 _IMAGES = {
     "steps": 1_000_000,
     "n_step": 3,
@@ -104,7 +105,7 @@ class DQN(Method):
     whiten: bool = False
     """Whether calibration first makes the first convolution see rare patterns as well as common."""
     firing_rate: float | None = Field(None, gt=0, lt=1)
-    """By default, 0.15 for each sign of spike that the neuron has."""
+    """By default 0.15 for each sign of spike, or 0.02 if strong inhibition draws spikes."""
 
     frame_stack: FrameStack = 1
     """How many of the latest observations the network sees."""
@@ -176,6 +177,10 @@ class DQN(Method):
             "decoder": {"name": "greedy", "epsilon": 0.01 * is_screen},
             "method": {"name": cls.name, **_KINDS[observations.kind], **stacked},
         }
+
+    @classmethod
+    def defaults_with(cls, encoder: type[Encoder]) -> dict[str, Any]:
+        return {"window": _RANDOM_INPUT_WINDOW} if issubclass(encoder, Bernoulli) else {}
 
     def design(
         self,

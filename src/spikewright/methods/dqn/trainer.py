@@ -1,7 +1,6 @@
 """One block of steps after another: play, remember, learn."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 
 from spikewright.agent import Agent
 from spikewright.architecture import light_layers
-from spikewright.cell import Cell
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
@@ -18,26 +16,21 @@ from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
 from spikewright.methods.dqn.explorer import Explorer
+from spikewright.methods.dqn.health import LayerMonitor, first_rate, require_stable
 from spikewright.methods.dqn.learner import Learner
 from spikewright.methods.dqn.memory import free_memory, shortage
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
-from spikewright.neurons import MAX_MAGNITUDE
 from spikewright.nn import SpikingConv2d, SpikingQNetwork
-from spikewright.recording import record
 from spikewright.scaling import Scaling, spanning_scaling
 from spikewright.seeds import stream
 from spikewright.storage import Arrays, flatten, require_like, unflatten
 from spikewright.tasks.environment import EnvironmentTask
 
-_RATE_PER_SIGN = 0.15
-_THRESHOLDS = ("threshold", "negative_threshold")
-_SILENT, _SATURATED = 0.001, 0.95
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
 _COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
-_HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
 
 class QLearning:
@@ -58,7 +51,7 @@ class QLearning:
         self.learner = Learner(settings, network, self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
         self.explorer = Explorer(settings, design.actions.joint)
-        self._reported: set[str] = set()
+        self._monitor = LayerMonitor(settings.calibrate)
 
     def advance(self) -> Round:
         settings, began, updates = self.settings, self.steps, self.updates
@@ -107,7 +100,6 @@ class QLearning:
         updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
         if not 0 < self.steps < settings.steps or self.updates != updates or self.reward_scale <= 0:
             raise ValueError("its counts are out of range")
-        self.journal.require_actions(self.design.actions.joint)
         self.explorer.restore(saved["explorer"])
         self.learner.restore(saved["learner"])
         self.actors.restore(saved["actors"], self.scaling)
@@ -147,9 +139,7 @@ class QLearning:
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
-            # A neuron of one sign would need far larger weights for the same rate, and saturate.
-            signs = 1 + (-1 in record(Cell(self.design.neuron)).sends)
-            rate = settings.firing_rate or _RATE_PER_SIGN * signs
+            rate = settings.firing_rate or first_rate(self.design.neuron)
             network, generator = self.learner.online, self.learner.generator
             first = network.layers[0]
             if settings.whiten and self.design.neuron.spiking and isinstance(first, SpikingConv2d):
@@ -170,45 +160,13 @@ class QLearning:
         if not updates:
             return metrics
         loss, norm = (total / updates for total in self.learner.take_totals())
-        self._require_stable(loss, norm)
-        network, seen = self.learner.online, self._seen(self.settings.batch_size, rng)
-        rates, layers = network.signed_rates(seen, self.learner.generator), []
-        for number, (layer, (positive, negative)) in enumerate(
-            zip(network.layers, rates, strict=True)
-        ):
-            values = layer.trained_neuron().parameters()
-            thresholds = {name: values[name] for name in _THRESHOLDS if name in values}
-            layers.append({"positive_rate": positive, "negative_rate": negative, **thresholds})
-            self._report_activity(number + 1, positive + negative)
-        return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
-
-    def _require_stable(self, loss: float, norm: float) -> None:
+        network, settings = self.learner.online, self.settings
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
-        horizon = min(self.task.limit, 1 / max(1 - self.settings.gamma, 1e-9))
-        # Spikes are bounded, so weights and thresholds can run away while the loss does not.
-        network, cause = self.learner.online, None
-        gains = [abs(each.item()) for layer in network.layers for each in layer.log_gains()]
-        if not (loss < _HOPELESS * reward * horizon and math.isfinite(norm)):
-            cause = f"the loss diverged to {loss:.3g}"
-        elif not all(gain < math.log(_HOPELESS**2) for gain in gains):
-            cause = "a threshold diverged"
-        elif not all(each.abs().max() < MAX_MAGNITUDE / _HOPELESS for each in network.parameters()):
-            cause = "the weights diverged"
-        if cause:
-            raise SpikewrightError(
-                f"{cause} by step {self.steps:,}; train again with a lower learning_rate. "
-                "The run folder keeps its last good checkpoint"
-            )
-
-    def _report_activity(self, layer: int, rate: float) -> None:
-        fault = "fallen silent" if rate < _SILENT else "saturated" if rate > _SATURATED else None
-        if fault and (message := f"layer {layer} has {fault}") not in self._reported:
-            self._reported.add(message)
-            cure = "lower learning_rate" if self.settings.calibrate else "set calibrate=true"
-            warnings.warn(
-                f"{message}: it fires at a rate of {rate:.2g} at step {self.steps:,}; {cure}",
-                stacklevel=1,
-            )
+        horizon = min(self.task.limit, 1 / max(1 - settings.gamma, 1e-9))
+        require_stable(network, loss, norm, reward * horizon, self.steps)
+        rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
+        layers = self._monitor.describe(network, rates, self.steps)
+        return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
 
     def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:
         return self.learner.observations(self.journal.sample(count, 1, 1.0, 1.0, rng).slots[0])

@@ -77,9 +77,7 @@ class Evolution:
         )
 
     def charge(self, agent: Agent) -> float:
-        cohort = agent.cohort()
-        assert isinstance(cohort, Cohort)
-        return float(self._thrift.charges(cohort)[0]) if self._thrift else 0.0
+        return float(self._thrift.charges(agent.evolved())[0]) if self._thrift else 0.0
 
     def state(self) -> Arrays:
         return flatten({name: getattr(self, name) for name in _STATE})
