@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import spikewright as sw
 from spikewright.spreadsheet import write_csv
+from spikewright.tables.cells import Categories
 from spikewright.tables.dataset import Dataset, Splits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is read as|taken as one label)")
@@ -207,3 +209,25 @@ def test_formulas_stay_text_and_other_labels_stay_as_they_are():
     write_csv(file := io.StringIO(), ["=x"], [[cell] for cell in risky + harmless])
     cells = [cell for (cell,) in csv.reader(io.StringIO(file.getvalue()))]
     assert cells == ["'=x", *(f"'{cell}" for cell in risky), *harmless]
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["23/11/2024", "", "02/04/2024"],
+        ["11/23/24", "", "4/2/24"],
+        ["23 Nov 2024", "", "2 Apr 2024"],
+        ["2024-11-23 00:00:00.000000", "", "2024-04-02 00:00:00.000000"],
+        ["45619", "", "45384"],
+    ],
+)
+def test_a_day_is_the_same_category_in_any_spelling(days):
+    known = ("", "2024-02-04", "2024-04-02", "2024-11-23")
+    assert Categories(pa.array(days), False).among(known).tolist() == [3, 0, 2]
+
+
+def test_a_day_that_may_be_another_is_refused_unless_training_shows_the_order():
+    day = Categories(pa.array(["02/04/2024"]), False)
+    assert day.among(("04/02/2024", "02/04/2024", "23/11/2024")).tolist() == [1]
+    with pytest.raises(sw.SpikewrightError, match="day or the month first"):
+        day.among(("2024-02-04", "2024-04-02"))

@@ -1,6 +1,9 @@
 """Cells as numbers or as categories, however people write them."""
 
+import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.errors import SpikewrightError
+from spikewright.tables import dates
 from spikewright.tables.sheet import Cells, Sheet, as_text, is_empty, is_text, tidy
 
 _MISSING = pa.array(
@@ -146,7 +150,8 @@ class Categories:
         numbers = np.asarray(pc.index_in(text, distinct), np.intp)
         counts, spellings = np.bincount(numbers), list(map(tidy, distinct.to_pylist()))
         groups: dict[str, list[int]] = {}
-        for number, spelling in enumerate(spellings):
+        days = set(dates.readings(spellings).values())
+        for number, spelling in enumerate(days.pop() if len(days) == 1 else spellings):
             groups.setdefault(identity(spelling, match_case), []).append(number)
         self.keys = sorted(groups, key=_natural_order)
         self.spellings: list[list[str]] = []
@@ -160,8 +165,23 @@ class Categories:
 
     def among(self, known: tuple[str, ...]) -> NDArray[np.intp]:
         """Each cell's place in `known`, or -1."""
+        own = [spellings[0] for spellings in self.spellings]
+        theirs = dates.readings(known)
+        ours = dates.readings(own, serials=True) if theirs else {}
+        # A format that both have is taken to be meant.
+        pairs = [(theirs[form], ours[form]) for form in theirs if form in ours][:1]
+        pairs = pairs or list(product(theirs.values(), ours.values()))
+        found = {self._places(*pair) for pair in pairs} or {self._places(known, own)}
+        if len(found) > 1:
+            raise SpikewrightError(
+                f"dates such as {own[-1]!r}, and {known[-1]!r} in training, may have the day or "
+                "the month first; write them in one way in both tables"
+            )
+        return np.array(found.pop(), np.intp)[self.codes]
+
+    def _places(self, known: Sequence[str], own: Sequence[str]) -> tuple[int, ...]:
         places = {identity(each, self._match_case): place for place, each in enumerate(known)}
-        return np.array([places.get(each, -1) for each in self.keys], np.intp)[self.codes]
+        return tuple(places.get(identity(each, self._match_case), -1) for each in own)
 
 
 def identity(spelling: str, match_case: bool) -> str:
@@ -169,7 +189,7 @@ def identity(spelling: str, match_case: bool) -> str:
     whole, point, zeros = spelling.replace(",", ".").partition(".")
     if point and zeros in ("0", "00") and whole.removeprefix("-").isdecimal():
         return whole
-    return spelling if match_case else spelling.casefold()
+    return spelling if match_case else unicodedata.normalize("NFKC", spelling).casefold()
 
 
 def _natural_order(text: str) -> tuple[int, int, str]:
