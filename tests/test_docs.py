@@ -40,6 +40,7 @@ def blocks(page, language):
 )
 def test_the_reference_gives_every_setting_its_true_default(kind):
     reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    (reference, *_) = (each for each in reference.split("\n## ") if f"`sw.{kind.__name__}`" in each)
     for name, field in kind.model_fields.items():
         default = json.dumps(field.default).strip('"')
         row = f"| `{name}` | {'' if field.default is None else f'`{default}`'} |"

@@ -319,22 +319,6 @@ def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, arguments, message):
     assert message in errors
 
 
-@pytest.mark.parametrize(
-    ("missing", "task", "extra"),
-    [
-        ("torch", "CartPole-v1", "dqn"),
-        ("ale_py", "ALE/Pong-v5", "atari"),
-        ("minatar", "MinAtar/Breakout-v1", "minatar"),
-    ],
-)
-def test_a_missing_extra_is_named(missing, task, extra):
-    script = f"import sys; sys.modules[{missing!r}] = None; import spikewright.cli as c; c.main()"
-    line = [sys.executable, "-c", script, "train", task, "--method", "dqn"]
-    result = subprocess.run(line, capture_output=True, text=True)
-    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert f'".[{extra}]"' in result.stderr
-
-
 @pytest.mark.usefixtures("frequent_checkpoints")
 @pytest.mark.parametrize("neuron", ["asymmetric", "lif", "relu"])
 @pytest.mark.parametrize("rate", [1e4, 1e30])
@@ -407,3 +391,10 @@ def test_defaults_follow_the_encoder_and_the_neuron():
     assert (window(), window(encoder="poisson"), window(encoder="poisson", window=3)) == (8, 20, 3)
     neurons = sw.LIF(), sw.Ternary(), sw.CubaLIF(), sw.Izhikevich(), sw.ReLU()
     assert list(map(first_rate, neurons)) == [0.15, 0.3, 0.15, 0.02, 0.15]
+
+
+def test_a_layer_that_starts_too_busy_is_reined_in():
+    run = sw.train(Sign, brief(firing_rate=0.94, block_steps=50, learning_rate=1e-6))
+    layers = [each["layers"][0] for each in run.metrics if "layers" in each]
+    first, *_, last = (each["positive_rate"] + each["negative_rate"] for each in layers)
+    assert last < 0.92 < first

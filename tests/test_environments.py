@@ -10,7 +10,7 @@ from gymnasium import spaces
 from toys import Quiz, Sign, quick
 
 import spikewright as sw
-from spikewright.scaling import learn_scaling
+from spikewright.scaling import learn_scaling, spanning_scaling
 from spikewright.spaces import Observations
 
 UNIT = spaces.Box(-1, 1, (1,))
@@ -232,9 +232,10 @@ def test_lunar_lander_trains_with_continuous_actions():
     assert sw.evaluate(run.path, 8).score == run.score
 
 
-@pytest.mark.parametrize("sentinel", [-9999, 999])
-def test_a_sentinel_does_not_flatten_a_feature(sentinel):
-    readings = np.random.default_rng(0).normal(20, 2, (500, 1))
-    failed = np.vstack([readings, np.full((50, 1), sentinel)])
-    clean, spoilt = (learn_scaling(each, np.array([False])) for each in (readings, failed))
-    assert np.array_equal(clean, spoilt)
+@pytest.mark.parametrize("sentinels", [[-9999], [999], [-9999, 9999], [-9999, -999]])
+@pytest.mark.parametrize("digits", [0, 3])
+def test_sentinels_do_not_flatten_a_feature(sentinels, digits):
+    readings = np.random.default_rng(0).normal(20, 1, (500, 1)).round(digits)
+    failed = np.vstack([readings, np.repeat(sentinels, 30)[:, None]])
+    for scaling in (spanning_scaling, lambda each: learn_scaling(each, np.array([False]))):
+        assert np.allclose(scaling(readings), scaling(failed))

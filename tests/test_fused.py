@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_bfloat16_moves_gradients_by_under_a_hundredth(atari):
     assert_paths_agree(*atari, tolerance=0.01)
 
 
-def test_neither_threads_nor_the_choice_of_kernel_change_a_bit(atari, monkeypatch):
+def test_neither_threads_nor_the_choice_of_kernel_change_a_bit(atari, monkeypatch, request):
     network, frames = atari
     monkeypatch.setattr(network, "threads", 1)
     expected = results(network, frames, True)
@@ -163,6 +164,9 @@ def test_neither_threads_nor_the_choice_of_kernel_change_a_bit(atari, monkeypatc
         monkeypatch.setattr(network, "threads", threads)
         monkeypatch.setattr(signals, "_CROWDED", crowded)
         assert all(map(torch.equal, results(network, frames, True), expected))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)  # The kernels then run on PyTorch's threads.
+    assert all(map(torch.equal, results(network, frames, True), expected))
 
 
 def test_graphs_may_overlap_and_be_used_twice():

@@ -78,15 +78,17 @@ def test_the_engine_computes_the_step_in_float32_bit_for_bit(neuron):
     neuron = sw.Neuron.resolve(neuron)
     # Strong inhibition makes Izhikevich's model chaotic, so one wrong rounding would show.
     currents = np.random.default_rng(0).normal(0, neuron.scale.current, (500, 40)).astype("f4")
+    weights = np.random.default_rng(1).normal(0, neuron.scale.weight / 10, (40, 40)).astype("f4")
     params = type("Params", (), {k: np.float32(v) for k, v in neuron.parameters().items()})
     state, expected = tuple(np.full(40, value, "f4") for value in neuron.rest()), []
+    synaptic = spike = np.zeros(40, "f4")
     for current in currents:
-        state, spike = neuron.step(state, current, params, lambda v, at: (v >= at).astype("f4"))
+        synaptic = sum(weights * spike[:, None], synaptic * params.synaptic_decay)
+        drive = current + synaptic
+        state, spike = neuron.step(state, drive, params, lambda v, at: (v >= at).astype("f4"))
         expected.append(spike)
     assert np.any(expected)
-    assert np.array_equal(
-        sw.Network.recurrent(np.zeros((40, 40)), neuron).simulate(currents), expected
-    )
+    assert np.array_equal(sw.Network.recurrent(weights, neuron).simulate(currents), expected)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,18 @@ def test_a_step_that_cannot_run_is_refused(step, cause):
     kind = type("Faulty", (sw.LIF,), {"__module__": __name__, "step": staticmethod(step)})
     with pytest.raises(sw.SpikewrightError, match=cause):
         spikes_of(kind(), [1.0])
+
+
+def test_training_refuses_it_too():
+    class Squaring(sw.LIF):
+        name = "squaring"
+
+        @staticmethod
+        def step(state, current, params, fire):
+            return state, fire(current**2, 1)
+
+    with pytest.raises(sw.SpikewrightError, match="branch-free"):
+        sw.train("CartPole-v1", neuron=Squaring())
 
 
 def test_a_neuron_that_a_file_would_mistake_for_another_is_refused():

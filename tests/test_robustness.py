@@ -59,6 +59,8 @@ def test_an_outsized_experiment_is_refused(text, cause):
             "shape",
         ),
         ("neat", lambda a: a["trainer.genes.post"].put(-1, 10**6), "genes"),
+        ("neat", lambda a: a["trainer.genomes.present"][:, 0].fill(False), "lack genes"),
+        ("neat", lambda a: a["trainer.species.log_spreads"].fill(200), "species"),
         ("neat", lambda a: a["trainer.membership"].put(0, -1), "species"),
         (
             "dqn",
@@ -81,3 +83,19 @@ def test_a_checkpoint_is_checked_before_a_kernel_sees_it(name, change, cause):
     file.write_bytes(storage.pack("checkpoint", 2, header, arrays))
     with pytest.raises(sw.SpikewrightError, match="upgrade"):
         sw.resume("run")
+
+
+def test_a_run_from_a_later_release_asks_for_an_upgrade():
+    folder = shutil.copytree(fuzz.STORED / "neat-unfinished", Path("run"))
+    (folder / "versions.json").write_text('{"format": 2}')
+    (folder / "experiment.toml").write_text('task = "CartPole-v1"\nnovelty = 1')
+    with pytest.raises(sw.SpikewrightError, match="upgrade"):
+        sw.resume("run")
+
+
+def test_metrics_that_were_cut_short_lose_only_that_round():
+    file = shutil.copytree(fuzz.STORED / "neat-unfinished", Path("run")) / "metrics.jsonl"
+    os.truncate(file, file.stat().st_size - 20)
+    with pytest.warns(UserWarning, match="cut short"):
+        run = sw.resume("run")
+    assert len(run.metrics) == run.progress.rounds - 1

@@ -42,8 +42,9 @@ def test_the_interval_of_a_mean_is_near_the_gaussian_one():
     assert width == pytest.approx(2 * 1.96 * stats.sem(scores), rel=0.07)
 
 
-def test_an_interval_from_six_seeds_covers_the_true_mean_about_as_often_as_it_says():
-    samples = np.random.default_rng(0).normal(size=(400, 6))
+@pytest.mark.parametrize("seeds", [2, 3, 6])
+def test_an_interval_covers_the_true_mean_about_as_often_as_it_says(seeds):
+    samples = np.random.default_rng(0).normal(size=(400, seeds))
     covered = [low < 0 < high for low, high in (statistics.interval(s, np.mean) for s in samples)]
     assert 0.9 < np.mean(covered) < 0.98
 

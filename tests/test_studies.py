@@ -131,6 +131,7 @@ def test_the_default_space_holds_what_matters_under_the_settings(preset):
     drawn, is_papers = study.summary()["best"], preset is not None
     assert ("compatibility_threshold" in drawn, "weight_step" not in drawn) == (is_papers,) * 2
     assert len(drawn) == 10 + is_papers
+    assert (drawn["survival"] == sw.NEAT().survival) != is_papers
 
 
 def test_the_search_homes_in():

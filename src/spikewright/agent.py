@@ -12,7 +12,7 @@ from spikewright import classifying, storage
 from spikewright.design import Design
 from spikewright.engine.cohort import Cohort, reaching_outputs
 from spikewright.errors import SpikewrightError
-from spikewright.layers import FeedForward, Layer, as_image, require_size
+from spikewright.layers import FeedForward, Layer, as_image
 from spikewright.network import Network
 from spikewright.scaling import Scaling
 from spikewright.schema import Schema
@@ -63,7 +63,7 @@ class Agent:
                 raise SpikewrightError("the network does not fit the observations and actions")
             if not all(design.neuron.may_become(layer.neuron) for layer in network.layers[:-1]):
                 raise SpikewrightError("a layer's neuron is not the one that the design names")
-            require_size(network.neurons, design.window)
+            network.require_size(design.window)
             features *= design.observations.picture is None
         elif network.neuron != design.neuron:
             raise SpikewrightError("the network's neuron is not the one that the design names")

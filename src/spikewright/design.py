@@ -14,7 +14,7 @@ from spikewright.settings import Settings
 from spikewright.spaces import MAX_CHOICES, Actions, Observations
 
 MAX_WINDOW = 10_000
-MAX_FEATURES = 2048
+MAX_EVOLVED_FEATURES = 2048
 
 AnyNeuron = Annotated[Neuron, BeforeValidator(Neuron.resolve)]
 AnyEncoder = Annotated[Encoder, BeforeValidator(Encoder.resolve)]
@@ -62,11 +62,11 @@ class Design(Settings):
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         size, picture = self.observations.size, self.observations.picture
-        if not self.is_deep and size > MAX_FEATURES:
+        if not self.is_deep and size > MAX_EVOLVED_FEATURES:
             cure = "use --method dqn" + ("" if picture else f", for which an image is {IMAGE_RULE}")
             raise SpikewrightError(
                 f"unsupported observation space: it has {size:,} features and evolution takes "
-                f"1 to {MAX_FEATURES:,}; {cure}"
+                f"1 to {MAX_EVOLVED_FEATURES:,}; {cure}"
             )
         if self.is_deep and self.actions.joint > MAX_CHOICES:
             raise SpikewrightError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewright.neurons import Neuron
+from spikewright.neurons import Neuron, unfit_step
 from spikewright.recording import Symbol
 
 Value = Symbol | float
@@ -48,7 +48,10 @@ def formula(neuron: Neuron, silent: bool = False) -> Formula:
             return threshold.apply("fire", potential, reflected=True)
         return float(potential >= threshold)
 
-    after, spike = neuron.step(state, _Simplifying(tape, "current", True), params, fire)
+    try:
+        after, spike = neuron.step(state, _Simplifying(tape, "current", True), params, fire)
+    except Exception as error:
+        raise unfit_step() from error
     return Formula(_needed(tape, [*after, spike]), tuple(after), spike)
 
 

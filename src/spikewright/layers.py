@@ -18,14 +18,7 @@ Shape = tuple[int, int, int]
 MAX_LAYERS = 64
 MAX_WEIGHTS = 2**28
 MAX_NEURON_STEPS = 2**28
-
-
-def require_size(neurons: int, window: int) -> None:
-    if neurons * window > MAX_NEURON_STEPS:
-        raise SpikewrightError(
-            f"{neurons:,} neurons over {window:,} steps are past the limit of {MAX_NEURON_STEPS:,} "
-            "neuron steps for a decision; use a shorter window or smaller layers"
-        )
+_CHANNELS_AT_ONCE = 32  # The engine pads a layer to whole blocks of these.
 
 
 def as_image(shape: tuple[int, ...]) -> Shape:
@@ -135,6 +128,18 @@ class FeedForward:
     def neurons(self) -> int:
         """Inputs and outputs included."""
         return sum(map(math.prod, self.shapes))
+
+    def require_size(self, window: int) -> None:
+        neurons = math.prod(self.shape) + sum(
+            (channels + -channels % _CHANNELS_AT_ONCE) * height * width
+            for channels, height, width in self.shapes[1:]
+        )
+        if neurons * window > MAX_NEURON_STEPS:
+            raise SpikewrightError(
+                f"{neurons:,} neurons over {window:,} steps are past the limit of "
+                f"{MAX_NEURON_STEPS:,} neuron steps for a decision; use a shorter window or "
+                "smaller layers"
+            )
 
     @property
     def synapses(self) -> int:

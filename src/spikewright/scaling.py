@@ -1,6 +1,7 @@
 """Input scaling: a feature x reaches the encoder as (x - center) × gain."""
 
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,9 @@ from spikewright.errors import SpikewrightError
 ScalingRule = Literal["learned", "none", "bounds", "range"]
 
 _FARTHEST, _CONSTANT = 12, 1e-6
-_SENTINEL_GAP, _SENTINEL_PEERS = 5, 10  # In ranges of the other values, and how many those are.
+_SENTINELS = 2  # At each end of a feature's values.
+_SENTINEL_GAP = 5  # In ranges of the other values. Where those are few, it must be more.
+_SEARCHED_ROWS = 2000
 
 
 class Scaling(NamedTuple):
@@ -41,19 +44,27 @@ def learn_scaling(
     for feature in np.flatnonzero(~categorical):
         values = samples[np.isfinite(samples[:, feature]), feature]
         if values.size:
-            center[feature], spread[feature] = _center_and_spread(_measured(values), keep_zero)
+            low, high = _measured_range(values)
+            values = values[(low <= values) & (values <= high)]
+            center[feature], spread[feature] = _center_and_spread(values, keep_zero)
     return Scaling(center, 1 / spread)
 
 
-def _measured(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Without a rarer value that lies far from all others, such as -9999 for a failed reading."""
-    distinct = np.unique(values)
-    for end, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
-        if len(others) < _SENTINEL_PEERS or 2 * np.count_nonzero(values == end) > len(values):
+def _measured_range(values: NDArray[Any]) -> tuple[float, float]:
+    """That of most values, if a few lie far from them, such as -9999 for a failed reading."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if np.diff(distinct).max(initial=0) <= np.ptp(distinct) / 5:  # As nearly always.
+        return -np.inf, np.inf
+    for below, above in sorted(product(range(_SENTINELS + 1), repeat=2), key=sum, reverse=True):
+        inner = slice(below, len(distinct) - above)
+        if len(distinct) - below - above < 3 or 2 * counts[inner].sum() <= len(values):
             continue
-        if np.abs(others - end).min() > _SENTINEL_GAP * np.ptp(others):
-            return np.asarray(values[values != end])
-    return values
+        low, high = distinct[inner][[0, -1]]
+        gap = _SENTINEL_GAP * (high - low) * max(1, 10 / len(distinct[inner]))
+        outer = np.delete(distinct, inner)
+        if len(outer) and ((outer < low - gap) | (outer > high + gap)).all():
+            return low - gap, high + gap
+    return -np.inf, np.inf
 
 
 def _center_and_spread(values: NDArray[np.float64], keep_zero: bool) -> tuple[float, float]:
@@ -84,8 +95,13 @@ def declared_scaling(rule: ScalingRule, bounds: NDArray[np.float64]) -> Scaling:
 
 
 def spanning_scaling(samples: NDArray[np.float32]) -> Scaling:
-    """Standardise `samples[row, feature]`, but leave none of them far out."""
-    center = samples.mean(axis=0, dtype=float)
-    distances = np.abs(samples - center)
-    spread = np.maximum(np.sqrt((distances**2).mean(axis=0)), distances.max(axis=0) / _FARTHEST)
+    """Standardise `samples[row, feature]`, but leave none of them far out except sentinels."""
+    low, high = np.array(
+        list(map(_measured_range, samples[:: 1 + len(samples) // _SEARCHED_ROWS].T))
+    ).T
+    measured = (low <= samples) & (samples <= high)
+    center = samples.mean(axis=0, dtype=float, where=measured)
+    distances = np.abs(samples - center) * measured
+    deviation = np.sqrt((distances**2).mean(axis=0, where=measured))
+    spread = np.maximum(deviation, distances.max(axis=0) / _FARTHEST)
     return Scaling(center, 1 / np.where(spread > _CONSTANT, spread, 1))

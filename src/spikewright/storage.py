@@ -90,11 +90,7 @@ def unpack(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any]
                 raise ValueError(f"its header is longer than the limit of {MAX_HEADER:,} bytes")
             if (envelope := json.loads(text)).get("kind") != kind:
                 raise ValueError(f"it holds no Spikewright {kind}")
-            if envelope["version"] > version:
-                raise SpikewrightError(
-                    f"its format is version {envelope['version']} and this release reads up to "
-                    f"{version}; upgrade Spikewright"
-                )
+            require_version(envelope["version"], version)
             require_shallow(envelope)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if envelope["sha256"] != _checksum(envelope["header"], arrays):
@@ -122,6 +118,14 @@ def blaming(path: Path, kind: str) -> Iterator[None]:
         raise SpikewrightError(
             f"{path} is damaged or is not a Spikewright {kind} file ({error}); use another copy"
         ) from None
+
+
+def require_version(found: int, known: int) -> None:
+    if found > known:
+        raise SpikewrightError(
+            f"its format is version {found} and this release reads up to {known}; "
+            "upgrade Spikewright"
+        )
 
 
 def require_shallow(data: Any) -> None:

@@ -96,6 +96,10 @@ class Method(Named):
     ) -> Design:
         raise NotImplementedError
 
+    def ranges(self) -> dict[str, Any]:
+        """What tuning searches by default, as the `space` of `tune`."""
+        return {}
+
     @property
     def rounds(self) -> int:
         raise NotImplementedError

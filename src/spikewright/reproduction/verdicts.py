@@ -120,5 +120,7 @@ def _are_level(first: Sequence[float], second: Sequence[float]) -> bool:
     def difference(a: Any, b: Any, axis: int) -> Any:
         return a.mean(axis) - b.mean(axis)
 
+    if min(len(first), len(second)) < 2:
+        return False
     bounds = statistics.interval(first, difference, second)
     return bool(max(map(abs, bounds)) <= _CLOSE * abs(np.mean(second)))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,9 @@ class Run:
 
     @cached_property
     def experiment(self) -> Experiment:
+        if (file := self.path / VERSIONS).exists():
+            with storage.blaming(file, "versions"):
+                storage.require_version(json.loads(file.read_bytes())["format"], FORMAT_VERSION)
         return Experiment(**read_draft(self.path / EXPERIMENT))
 
     @cached_property
@@ -102,7 +106,9 @@ class Run:
             return []
         with storage.blaming(file := self.path / METRICS, "metrics"), file.open("rb") as lines:
             text = lines.read(min(checkpoint.metrics_bytes, file.stat().st_size))
-            return [dict(json.loads(line)) for line in text.splitlines()]
+            if len(text) < checkpoint.metrics_bytes:
+                warnings.warn(f"{file} has been cut short, and lacks rounds", stacklevel=2)
+            return [dict(json.loads(line)) for line in text.split(b"\n")[:-1]]
 
     def summary(self) -> dict[str, Any]:
         resumed = {} if self.resumed_from is None else {"resumed_from": self.resumed_from}

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -46,8 +47,12 @@ class RunWriter:
             storage.write_atomically(
                 run.path / VERSIONS, json.dumps(_versions(), indent=2).encode()
             )
-        with (run.path / METRICS).open("ab") as file:
-            self._metrics_bytes = file.truncate(min(self._metrics_bytes, file.tell()))
+        with (run.path / METRICS).open("a+b") as file:
+            if file.tell() < self._metrics_bytes:
+                warnings.warn(f"{file.name} has been cut short, and lacks rounds", stacklevel=1)
+                file.seek(0)
+                self._metrics_bytes = file.read().rfind(b"\n") + 1
+            file.truncate(self._metrics_bytes)
 
     @classmethod
     @contextmanager

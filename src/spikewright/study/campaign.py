@@ -42,7 +42,10 @@ class Campaign:
         for key, each in space.items():
             for value in each.extremes:
                 resolver.check(assign(self._draft, {key: value}))
-        self._search = Search(space, plan.seed)
+        # The defaults are the first trial, so that tuning cannot end below them.
+        is_own = not (plan.space or experiment.preset)
+        first = {key: getattr(experiment.method, key) for key in space} if is_own else None
+        self._search = Search(space, plan.seed, first)
 
     def next_job(self, writer: StudyWriter) -> Job | None:
         """Nothing, while it waits for a result and once it is done."""

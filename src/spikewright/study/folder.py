@@ -144,8 +144,7 @@ def earlier_plan(folder: Path) -> Plan | None:
 
 
 def _plan_in(stored: dict[str, Any]) -> Plan:
-    if stored["format"] > FORMAT_VERSION:
-        raise SpikewrightError("it is from a later release; upgrade Spikewright")
+    storage.require_version(stored["format"], FORMAT_VERSION)
     return Plan(**stored["plan"])
 
 

@@ -19,8 +19,10 @@ _BEST, _LATEST = 50, 200
 
 
 class Search:
-    def __init__(self, space: dict[str, Dimension], seed: int) -> None:
-        self._space, self._seed = space, seed
+    def __init__(
+        self, space: dict[str, Dimension], seed: int, first: dict[str, Any] | None = None
+    ) -> None:
+        self._space, self._seed, self._first = space, seed, first
         self._distributions = {key: _distribution(each) for key, each in space.items()}
         self._told: list[tuple[dict[str, Any], float]] = []
         self._best: list[tuple[float, int]] = []
@@ -31,6 +33,8 @@ class Search:
         self._told.append((settings, score))
 
     def ask(self, number: int) -> dict[str, Any]:
+        if self._first and not number:
+            return self._first
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed = int(stream(self._seed, "tuning", number).integers(2**32))

@@ -6,39 +6,7 @@ from pydantic import model_validator
 
 from spikewright.errors import SpikewrightError
 from spikewright.experiment import Draft, Experiment, plain, sections
-from spikewright.methods import NEAT
 from spikewright.settings import Settings
-
-# Table 1 of the evolution paper, with the large networks' ranges as its authors searched them.
-_NEAT = {
-    "survival": (0.4, 0.6),
-    "compatibility_threshold": (2.0, 4.0),
-    "mutation_only": (0.15, 0.35),
-    "mutate_weights": (0.7, 0.9),
-    "add_neuron": (0.02, 0.04),
-    "add_connection": (0.01, 0.05),
-    "add_neuron_large": (0.02, 0.4),
-    "add_connection_large": (0.05, 0.2),
-    "excess_coefficient": (0.5, 1.5),
-    "disjoint_coefficient": (0.5, 1.5),
-    "weight_coefficient": (0.3, 0.5),
-}
-_DISTANCES = (
-    "compatibility_threshold",
-    "excess_coefficient",
-    "disjoint_coefficient",
-    "weight_coefficient",
-)
-_GAUSSIAN = {"weight_step": (0.15, 1.5, "log"), "coherence": (0.0, 0.9), "hidden": (0, 12)}
-_DQN = {
-    "learning_rate": (3e-5, 3e-3, "log"),
-    "n_step": (1, 8),
-    "target_every": (100, 10_000, "log"),
-    "gamma": [0.98, 0.99, 0.995],
-    "advantage_learning": (0.0, 0.9),
-    "final_epsilon": (0.01, 0.2, "log"),
-    "exploration": (0.05, 0.5),
-}
 
 
 class Dimension(Settings):
@@ -72,6 +40,11 @@ class Dimension(Settings):
     def extremes(self) -> list[Any]:
         return self.values or [self.low, self.high]
 
+    def holding(self, value: Any) -> Self:
+        if self.low is None or self.high is None:
+            return self.model_copy(update={"values": list(dict.fromkeys([*self.extremes, value]))})
+        return self.model_copy(update={"low": min(self.low, value), "high": max(self.high, value)})
+
     def suited(self, key: str, experiment: Experiment) -> Self:
         """0..1 is a range of fractions, unless the setting is a count."""
         ((section, table),) = sections({key: None}).items()
@@ -85,16 +58,10 @@ class Dimension(Settings):
 
 def usual_space(experiment: Experiment, draft: Draft) -> dict[str, Dimension]:
     """The method's, without the settings that the user has fixed."""
-    method = experiment.method
-    ranges = _neat_ranges(method) if isinstance(method, NEAT) else _DQN
-    space = {k: Dimension.of(v) for k, v in ranges.items() if k not in draft.get("method", {})}
+    ranges, fixed = experiment.method.ranges(), draft.get("method", {})
+    space = {key: Dimension.of(span) for key, span in ranges.items() if key not in fixed}
     if not space:
         raise SpikewrightError("every setting that is usually tuned is fixed here; give a --space")
-    return space
-
-
-def _neat_ranges(method: NEAT) -> dict[str, Any]:
-    # Species that are at their limit found no new one, whatever their distances.
-    idle = _DISTANCES if method.species else ()
-    ranges = {name: span for name, span in _NEAT.items() if name not in idle}
-    return ranges | (_GAUSSIAN if method.search == "distribution" else {})
+    if experiment.preset:  # A paper's ranges stand as they are.
+        return space
+    return {key: each.holding(getattr(experiment.method, key)) for key, each in space.items()}

@@ -12,7 +12,7 @@ from spikewright.errors import import_extra
 stats: Any = import_extra("scipy.stats", "study")
 
 LEVEL = 0.05
-_RESAMPLES, _RESAMPLED_VALUES = 2000, 2**20
+_RESAMPLES, _RESAMPLED_VALUES, _RESAMPLED_FROM = 2000, 2**20, 5
 
 
 def describe(scores: Sequence[float]) -> dict[str, float | None]:
@@ -36,7 +36,13 @@ def interval(values: Any, statistic: Any, *others: Any) -> tuple[float, float]:
     Plain percentiles are too narrow for few values, so they are expanded by Student's t.
     """
     size = min(map(len, (values, *others)))
-    reach = stats.t.isf(LEVEL / 2, size - 1) * (size / (size - 1)) ** 0.5
+    reach = stats.t.isf(LEVEL / 2, size - 1)
+    if size < _RESAMPLED_FROM:  # No resample reaches past the values, as the interval then must.
+        samples = [np.asarray(each, float) for each in (values, *others)]
+        middle = statistic(*samples, axis=-1)
+        half = reach * sum(each.var(ddof=1) / len(each) for each in samples) ** 0.5
+        return float(middle - half), float(middle + half)
+    reach *= (size / (size - 1)) ** 0.5
     bounds = stats.bootstrap(
         (values, *others),
         statistic,

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.design import MAX_FEATURES
+from spikewright.design import MAX_EVOLVED_FEATURES
 from spikewright.errors import SpikewrightError
 from spikewright.schema import Column, Schema, Table
 from spikewright.tables.cells import Categories, Numbers
@@ -66,9 +66,9 @@ def choose_columns(
         )
     if not columns:
         raise SpikewrightError(f"{sheet.origin} has no column left to learn from; add one")
-    if (size := sum(column.size for column in columns)) > MAX_FEATURES:
+    if (size := sum(column.size for column in columns)) > MAX_EVOLVED_FEATURES:
         raise SpikewrightError(
-            f"{sheet.origin} makes {size:,} features and the limit is {MAX_FEATURES:,}; "
+            f"{sheet.origin} makes {size:,} features and the limit is {MAX_EVOLVED_FEATURES:,}; "
             "leave columns out with --ignore"
         )
     return tuple(columns)

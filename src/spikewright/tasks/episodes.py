@@ -24,6 +24,7 @@ PASSIVE = (
 
 UNLIMITED_EPISODE = 10_000
 """Where an episode is cut when the environment has no `TimeLimit`."""
+_ENDLESS = 2**62  # Kernels count in 64 bits.
 
 
 class Episodes(NamedTuple):
@@ -61,7 +62,7 @@ def time_limit(env: Env) -> int | None:
     limits = (
         w._max_episode_steps for w in wrappers(env) if isinstance(w, gymnasium.wrappers.TimeLimit)
     )
-    return min(limits, default=None)
+    return min((min(limit, _ENDLESS) for limit in limits), default=None)
 
 
 def play_episode(env: Env, act: Callable[[Any], Any], seed: int, limit: int) -> tuple[float, int]:

@@ -4,6 +4,7 @@ import math
 import warnings
 
 import numpy as np
+import torch
 
 from spikewright.cell import Cell
 from spikewright.errors import SpikewrightError
@@ -12,7 +13,8 @@ from spikewright.nn import SpikingQNetwork
 from spikewright.recording import record
 
 _RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
-_SILENT, _SATURATED = 0.001, 0.95
+_SILENT, _BUSY, _SATURATED = 0.001, 0.9, 0.95
+_REIN = 0.95
 _THRESHOLDS = ("threshold", "negative_threshold")
 _HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
 
@@ -24,6 +26,15 @@ def first_rate(neuron: Neuron) -> float:
     # Euler steps can make strong inhibition draw spikes, so such a neuron needs small weights.
     rebounds = neuron.spiking and neuron.count_spikes(np.array([-8 * neuron.scale.current]), 8)[0]
     return _CAUTIOUS_RATE if rebounds else _RATE_PER_SIGN
+
+
+@torch.no_grad()
+def rein_in(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
+    """Weights grow as they learn. Those of a layer that is about to saturate shrink a little."""
+    for layer, signed in zip(network.layers, rates, strict=True):
+        if sum(signed) > _BUSY and layer.cell.neuron.spiking:
+            layer.weight.mul_(_REIN)
+            layer.bias.mul_(_REIN)
 
 
 def require_stable(

@@ -64,6 +64,15 @@ _KINDS: dict[str, dict[str, Any]] = {
         "test_episodes": 10,
     },
 }
+_RANGES = {
+    "learning_rate": (3e-5, 3e-3, "log"),
+    "n_step": (1, 8),
+    "target_every": (100, 10_000, "log"),
+    "gamma": [0.98, 0.99, 0.995],
+    "advantage_learning": (0.0, 0.9),
+    "final_epsilon": (0.01, 0.2, "log"),
+    "exploration": (0.05, 0.5),
+}
 
 
 class DQN(Method):
@@ -209,6 +218,9 @@ class DQN(Method):
             window=self.window if neuron.spiking else 1,
             frames=Frames(stack=self.frame_stack, size=self.frame_size, grayscale=self.grayscale),
         )
+
+    def ranges(self) -> dict[str, Any]:
+        return _RANGES
 
     @property
     def warm_up(self) -> int:

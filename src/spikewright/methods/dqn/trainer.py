@@ -11,12 +11,12 @@ from spikewright.architecture import light_layers
 from spikewright.design import Design
 from spikewright.encoders import Bernoulli, Direct, LayerInput
 from spikewright.errors import SpikewrightError
-from spikewright.layers import FeedForward, as_image, require_size
+from spikewright.layers import FeedForward, as_image
 from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
 from spikewright.methods.dqn.devices import choose_device, training_mode
 from spikewright.methods.dqn.explorer import Explorer
-from spikewright.methods.dqn.health import LayerMonitor, first_rate, require_stable
+from spikewright.methods.dqn.health import LayerMonitor, first_rate, rein_in, require_stable
 from spikewright.methods.dqn.learner import Learner
 from spikewright.methods.dqn.memory import free_memory, shortage
 from spikewright.methods.dqn.replay import Replay
@@ -41,7 +41,7 @@ class QLearning:
         device = choose_device(settings.device, has_images)
         network = self._network()
         saved = network.export()
-        require_size(saved.neurons, design.window)
+        saved.require_size(design.window)
         self.journal = Replay(
             self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
         )
@@ -166,6 +166,8 @@ class QLearning:
         require_stable(network, loss, norm, reward * horizon, self.steps)
         rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
         layers = self._monitor.describe(network, rates, self.steps)
+        if settings.calibrate:
+            rein_in(network, rates)
         return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
 
     def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:

@@ -13,7 +13,7 @@ from spikewright.methods.neat.genome import Genomes
 from spikewright.methods.neat.steps import Steps
 
 _FURTHEST = 3.0  # In deviations. An elite from long ago must not drag the mean back at once.
-_LOG_SPREAD_LIMIT = 2.0
+LOG_SPREAD_LIMIT = 2.0
 
 
 def rank_weights(parents: int) -> NDArray[np.float64]:
@@ -49,7 +49,7 @@ class Gaussian:
         log_spread = self.log_spread[live] + rate * (say * (strays**2 - 1)).sum(axis=0)
         # Only the shape is learned: noisy fitness would shrink the overall size too soon.
         self.log_spread[live] = (log_spread - log_spread.mean()).clip(
-            -_LOG_SPREAD_LIMIT, _LOG_SPREAD_LIMIT
+            -LOG_SPREAD_LIMIT, LOG_SPREAD_LIMIT
         )
 
     def redraw(

@@ -119,10 +119,20 @@ class Genomes:
             *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
-    def require_shape(self, shape: tuple[int, int]) -> None:
+    def require_networks(self, count: int, genes: Genes, founding: int) -> None:
+        """That there are so many, each with every neuron that it needs."""
         is_tame = (np.abs(self.values) <= MAX_MAGNITUDE).all()
-        if {array.shape for array in vars(self).values()} != {shape} or not is_tame:
+        if {array.shape for array in vars(self).values()} != {(count, len(genes))} or not is_tame:
             raise ValueError("its genomes do not fit its genes")
+        ends = np.stack([genes.pre, genes.post])[:, genes.is_synapse]
+        # An input has no gene, and is taken for the first output.
+        has_ends = self.present[:, np.searchsorted(genes.innovation, ends)].all(axis=1)
+        if not (
+            self.present[:, :founding].all()
+            and (self.enabled <= self.present).all()
+            and (self.present[:, genes.is_synapse] <= has_ends).all()
+        ):
+            raise ValueError("its genomes lack genes that they need")
 
     def widened(self, width: int) -> "Genomes":
         return Genomes(*(widen(array, width, 0) for array in vars(self).values()))

@@ -26,6 +26,27 @@ _TABLES = {
     "episodes": 512,
     "species": 1,
 }
+# Table 1 of the evolution paper, with the large networks' ranges as its authors searched them.
+_RANGES = {
+    "survival": (0.4, 0.6),
+    "compatibility_threshold": (2.0, 4.0),
+    "mutation_only": (0.15, 0.35),
+    "mutate_weights": (0.7, 0.9),
+    "add_neuron": (0.02, 0.04),
+    "add_connection": (0.01, 0.05),
+    "add_neuron_large": (0.02, 0.4),
+    "add_connection_large": (0.05, 0.2),
+    "excess_coefficient": (0.5, 1.5),
+    "disjoint_coefficient": (0.5, 1.5),
+    "weight_coefficient": (0.3, 0.5),
+}
+_DISTANCES = (
+    "compatibility_threshold",
+    "excess_coefficient",
+    "disjoint_coefficient",
+    "weight_coefficient",
+)
+_GAUSSIAN = {"weight_step": (0.15, 1.5, "log"), "coherence": (0.0, 0.9), "hidden": (0, 12)}
 
 
 class NEAT(Method):
@@ -156,6 +177,12 @@ class NEAT(Method):
             window=self.window,
             carry_state=self.carry_state,
         )
+
+    def ranges(self) -> dict[str, Any]:
+        # Species that are at their limit found no new one, whatever their distances.
+        idle = _DISTANCES if self.species else ()
+        ranges = {name: span for name, span in _RANGES.items() if name not in idle}
+        return ranges | (_GAUSSIAN if self.search == "distribution" else {})
 
     @property
     def is_thrifty(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.methods.neat.distribution import Gaussian
+from spikewright.methods.neat.distribution import LOG_SPREAD_LIMIT, Gaussian
 from spikewright.methods.neat.genome import Genes, Genomes, widen
 from spikewright.methods.neat.settings import NEAT
 
@@ -66,12 +66,12 @@ class Species:
         )
 
     def require_members(self, membership: NDArray[np.intp], genes: int) -> None:
-        self.representatives.require_shape(shape := (len(self), genes))
+        shape = len(self), genes
         if not (
             np.array_equal(np.unique(membership), np.arange(len(self)))
             and self.means.shape == self.log_spreads.shape == shape
             and self.record.shape == self.idle.shape == self.score.shape
-            and np.isfinite(self.log_spreads).all()
+            and (np.abs(self.log_spreads) <= LOG_SPREAD_LIMIT).all()
             and not np.isinf(self.means).any()
         ):
             raise ValueError("its species do not fit its genomes")

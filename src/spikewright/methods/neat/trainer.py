@@ -91,7 +91,8 @@ class Evolution:
         self.species = Species(representatives, **saved["species"])
         self.membership, self.scaling = saved["membership"], Scaling(**saved["scaling"])
         self.genes.require_founders(founding)
-        self.genomes.require_shape((self.settings.population, len(self.genes)))
+        self.genomes.require_networks(self.settings.population, self.genes, len(founding))
+        representatives.require_networks(len(self.species), self.genes, len(founding))
         self.species.require_members(self.membership, len(self.genes))
         self.scaling.require_features(self.design.observations.size)
         if not 0 <= self.generation < self.settings.generations:
