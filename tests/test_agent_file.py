@@ -1,5 +1,6 @@
 import copy
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.numpy
+from toys import Sign, brief
 
 import spikewright as sw
 from spikewright import storage
@@ -88,3 +90,25 @@ def test_no_file_makes_us_import_a_module(pole_run, tmp_path, monkeypatch):
         with pytest.raises(sw.SpikewrightError, match="--import planted"):
             use()
     assert "planted" not in sys.modules
+
+
+def test_an_agent_knows_whether_its_own_neuron_has_changed():
+    def defined(leak):
+        class Own(sw.LIF):
+            name = "own"
+            tau: float = 10.0
+
+            @staticmethod
+            def step(state, current, params, fire):
+                v = state[0] * math.exp(-leak / params.tau) + current
+                spike = fire(v, 1.0)
+                return (v - spike,), spike
+
+        return Own()
+
+    run = sw.train(Sign, brief(), neuron=defined(1.0))
+    defined(1.0)
+    sw.load(run)
+    defined(2.0)
+    with pytest.raises(sw.SpikewrightError, match="equations of the neuron 'own' have changed"):
+        sw.load(run)

@@ -131,3 +131,8 @@ def test_help_loads_no_heavy_library():
     assert "--neuron" in result.stdout
     assert "numba" not in result.stderr
     assert "gymnasium" not in result.stderr
+
+
+def test_evaluate_takes_other_arguments_for_the_environment(cli, pole_run):
+    line = "evaluate", pole_run.path, "--episodes", 2, "--set", "env.max_episode_steps=7", "--json"
+    assert json.loads(cli(*line)[1])["score"] == 7

@@ -1,6 +1,7 @@
 """The CPU kernels against autograd of the shared neuron step."""
 
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,21 @@ from test_layers import make_sums_exact
 import spikewright as sw
 from spikewright.engine.deep import signals
 from spikewright.nn import SpikingConv2d, SpikingLinear, SpikingQNetwork
+
+
+class Timed(sw.LIF):
+    """It works a constant out from its parameters."""
+
+    name = "timed"
+    tau: float = 0.25
+
+    @staticmethod
+    def step(state, current, params, fire):
+        v = state[0] * math.pow(0.5, params.tau * 4) + current * math.sqrt(
+            params.threshold / params.tau
+        )
+        spike = fire(v, 1.0)
+        return (v - spike,), spike
 
 
 class Graded(sw.Neuron):
@@ -48,6 +64,7 @@ CELLS = [
     ("cuba-lif", "sigmoid", False),
     ("relu", "atan", False),
     (AdaptiveLIF(), "atan", False),
+    (Timed(), "atan", False),
     (Graded(), "atan", False),
 ]
 
@@ -166,7 +183,9 @@ def test_neither_threads_nor_the_choice_of_kernel_change_a_bit(atari, monkeypatc
         assert all(map(torch.equal, results(network, frames, True), expected))
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)  # The kernels then run on PyTorch's threads.
-    assert all(map(torch.equal, results(network, frames, True), expected))
+    shared = results(network, frames, True)
+    monkeypatch.setattr(network, "threads", 1)
+    assert all(map(torch.equal, results(network, frames, True), shared))
 
 
 def test_graphs_may_overlap_and_be_used_twice():

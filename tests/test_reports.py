@@ -115,3 +115,9 @@ def test_tensorboard_gets_each_round_once_across_a_resume():
     assert [each.value for each in events] == pytest.approx(
         [record["fitness"] for record in metrics]
     )
+
+
+def test_the_potentials_fill_their_figure(pole_run):
+    figure = figures.potentials(pole_run)
+    figures.save(figure, "potentials.svg")
+    assert sum(axes.get_position().height for axes in figure.axes) > 0.55

@@ -12,7 +12,7 @@ import pytest
 import spikewright as sw
 from spikewright.spreadsheet import write_csv
 from spikewright.tables.cells import Categories
-from spikewright.tables.dataset import Dataset, Splits
+from spikewright.tables.dataset import Dataset, Splits, features_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is read as|taken as one label)")
 
@@ -231,3 +231,24 @@ def test_a_day_that_may_be_another_is_refused_unless_training_shows_the_order():
     assert day.among(("04/02/2024", "02/04/2024", "23/11/2024")).tolist() == [1]
     with pytest.raises(sw.SpikewrightError, match="day or the month first"):
         day.among(("2024-02-04", "2024-04-02"))
+
+
+def test_dates_count_as_days_in_any_spelling():
+    days = pd.Timestamp("2023-01-01") + pd.to_timedelta(
+        np.random.default_rng(0).permutation(60) * 3, "D"
+    )
+    table = pd.DataFrame({"signed up": days, "kind": ["a", "b"] * 30})
+    table.to_excel("train.xlsx", index=False)
+    table.to_csv("new.csv", index=False, date_format="%d.%m.%Y")
+    data = Dataset.read("train.xlsx", "kind", sw.Table(), 0)
+    assert data.features.min() == 44927  # As a spreadsheet counts 1 January 2023.
+    assert np.array_equal(features_in("new.csv", data.schema, None), data.features)
+
+
+def test_totals_and_notes_are_no_rows_and_flags_have_many_spellings():
+    Path("train.csv").write_text("id,x,on,kind\n" + "a,1.5,TRUE,p\nb,2.5,FALSE,q\n" * 5)
+    schema = Dataset.read("train.csv", "kind", sw.Table(ignore="id"), 0).schema
+    Path("new.csv").write_text("id,x,on\nc,3,1\nd,4,No\ne,,\nTotal,7,\n,,\nSource: a survey,,\n")
+    with pytest.warns(UserWarning, match="for a note"):
+        features = features_in("new.csv", schema, None)
+    assert features[:, 1:].tolist() == [[0, 1], [1, 0], [0, 0]]

@@ -14,6 +14,7 @@ from spikewright.engine.cohort import Cohort, reaching_outputs
 from spikewright.errors import SpikewrightError
 from spikewright.layers import FeedForward, Layer, as_image
 from spikewright.network import Network
+from spikewright.neurons import Neuron
 from spikewright.scaling import Scaling
 from spikewright.schema import Schema
 from spikewright.settings import Settings
@@ -173,13 +174,15 @@ class Agent:
 
     def state(self) -> tuple[dict[str, Any], storage.Arrays]:
         layers = self.network.layers if isinstance(self.network, FeedForward) else (self.network,)
-        header = {
+        header: dict[str, Any] = {
             "design": self.design.describe(),
             "layers": [layer.describe() for layer in layers],
             "source": self.source.describe(),
             "activity": self.activity and self.activity.describe(),
             **({"sharpness": self.sharpness} if self.design.observations.table else {}),
         }
+        if type(self.design.neuron).__module__ != Neuron.__module__:
+            header["response"] = self.design.neuron.response()
         arrays = {
             number: {k: v for k, v in vars(layer).items() if isinstance(v, np.ndarray)}
             for number, layer in enumerate(layers)
@@ -189,6 +192,8 @@ class Agent:
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: storage.Arrays) -> Self:
         design, saved = Design(**header["design"]), storage.unflatten(arrays)
+        if "response" in header:
+            _require_response(design.neuron, header["response"])
         network: Network | FeedForward
         if header["layers"] == [{"kind": "recurrent"}]:
             network = Network(design.neuron, **saved["layers"]["0"])
@@ -203,6 +208,14 @@ class Agent:
             Source(**header["source"]),
             None if header["activity"] is None else Activity(**header["activity"]),
             sharpness=header.get("sharpness", 1.0),
+        )
+
+
+def _require_response(neuron: Neuron, saved: list[float]) -> None:
+    if len(own := neuron.response()) != len(saved) or not np.allclose(own, saved):
+        raise SpikewrightError(
+            f"the equations of the neuron {neuron.name!r} have changed since training; "
+            "bring the old ones back, and give the new ones another name"
         )
 
 

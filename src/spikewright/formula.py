@@ -51,7 +51,7 @@ def formula(neuron: Neuron, silent: bool = False) -> Formula:
     try:
         after, spike = neuron.step(state, _Simplifying(tape, "current", True), params, fire)
     except Exception as error:
-        raise unfit_step() from error
+        raise unfit_step(error) from error
     return Formula(_needed(tape, [*after, spike]), tuple(after), spike)
 
 

@@ -7,6 +7,7 @@ has reached the threshold and 0 elsewhere.
 
 from collections.abc import Callable
 from functools import lru_cache
+from traceback import extract_tb
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -84,6 +85,16 @@ class Neuron(Named):
 
     def count_spikes(self, currents: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
         """How often the neuron fires, from rest, under each of these constant currents."""
+        return self._driven(currents, steps)[1]
+
+    def response(self) -> list[float]:
+        """What some currents do to it. This tells other equations from the same ones rewritten."""
+        state, spikes = self._driven(np.outer([1.3, -1.3], 4.0 ** np.arange(-3, 6)).ravel(), 8)
+        return list(map(float, np.nan_to_num(np.broadcast_arrays(spikes, *state)).flat))
+
+    def _driven(
+        self, currents: NDArray[np.float64], steps: int
+    ) -> tuple[State, NDArray[np.float64]]:
         params = SimpleNamespace(**self.parameters())
         state: State = tuple(np.full_like(currents, value) for value in self.rest())
         spikes = np.zeros_like(currents)
@@ -93,12 +104,12 @@ class Neuron(Named):
                     state, spike = self.step(state, currents, params, lambda v, at: (v >= at) * 1.0)
                     spikes += abs(spike)
         except Exception as error:
-            raise unfit_step() from error
+            raise unfit_step(error) from error
         if not isinstance(state, tuple) or len(state) != len(self.rest()):
             raise SpikewrightError(
                 "the neuron's step must return a state tuple as long as rest()'s"
             )
-        return spikes
+        return state, spikes
 
     @property
     def scale(self) -> Scale:
@@ -300,10 +311,12 @@ class ReLU(Neuron):
         return state, current * (1 - fire(-current, 0.0))
 
 
-def unfit_step() -> SpikewrightError:
+def unfit_step(error: Exception) -> SpikewrightError:
+    lines = [frame.line for frame in extract_tb(error.__traceback__) if frame.name == "step"]
+    where = f" at `{lines[-1]:.100}`" if lines and lines[-1] else ""
     return SpikewrightError(
-        "cannot run the neuron's step; it must be branch-free arithmetic (+, -, *, /, abs, fire) "
-        "on its own parameters, and return (state, spike)"
+        f"cannot run the neuron's step{where}; it must be branch-free arithmetic (+, -, *, /, abs, "
+        "fire) on its own parameters, and return (state, spike)"
     )
 
 

@@ -49,10 +49,17 @@ class Recording(NamedTuple):
 @lru_cache(maxsize=256)
 def record(cell: Cell) -> Recording:
     try:
-        forward, sends = _forward(cell)
-        return Recording(f"{forward}\n\n{_backward(cell)}", sends)
-    except Exception as error:
-        raise unfit_step() from error
+        return _record(cell, literal=False)
+    except Exception:  # A function such as `math.exp` needs the parameters themselves.
+        try:
+            return _record(cell, literal=True)
+        except Exception as error:
+            raise unfit_step(error) from error
+
+
+def _record(cell: Cell, literal: bool) -> Recording:
+    forward, sends = _forward(_Step(cell, literal))
+    return Recording(f"{forward}\n\n{_backward(cell, _Step(cell, literal))}", sends)
 
 
 def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
@@ -110,14 +117,14 @@ class Symbol:
 class _Step:
     """One run of the step on symbols."""
 
-    def __init__(self, cell: Cell) -> None:
+    def __init__(self, cell: Cell, literal: bool) -> None:
         self.tape: list[Symbol] = []
         self.before = [self.given(f"state[{entry}]") for entry in range(len(cell.rest))]
         self.drive = self.given("drive")
         self.params = SimpleNamespace()
         for index, (name, value) in enumerate(cell.parameters.items()):
             # A compiler can drop what a 0 or a 1 makes idle. Other values need no kernel each.
-            is_literal = value in (0, 1) and name not in cell.learned
+            is_literal = (literal or value in (0, 1)) and name not in cell.learned
             symbol = value if is_literal else Symbol(self.tape, f"params[{index}]", False)
             setattr(self.params, name, symbol)
         self.after, self.spike = cell.step(
@@ -152,14 +159,12 @@ def _spelling(operand: Any) -> str:
     return operand.name if isinstance(operand, Symbol) else repr(float(operand))
 
 
-def _forward(cell: Cell) -> tuple[str, frozenset[float]]:
-    step = _Step(cell)
+def _forward(step: _Step) -> tuple[str, frozenset[float]]:
     sends = frozenset(step.varying(step.spike).values or ())
     return step.source("forward(state, drive, params)", step.after, step.spike), sends
 
 
-def _backward(cell: Cell) -> str:
-    step = _Step(cell)
+def _backward(cell: Cell, step: _Step) -> str:
     learned = [getattr(step.params, name) for name in cell.learned]
     gradients: dict[Symbol, Any] = {}
 

@@ -78,8 +78,8 @@ class Named(Settings):
     def kind(cls, name: object) -> type[Self]:
         kinds = cls.kinds()
         if not isinstance(name, str) or name.lower() not in kinds:
-            advice = f"choose from {', '.join(kinds)}, or --import the module that defines it"
-            raise unknown(cls.family, name, kinds, advice)
+            error = unknown(cls.family, name, kinds)
+            raise SpikewrightError(f"{error} (for one of your own, --import its module)")
         return kinds[name.lower()]
 
     @classmethod

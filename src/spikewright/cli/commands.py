@@ -112,7 +112,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score an agent in the real environment, or on a table's test rows."""
-    written = form(encoding, settings)
+    written = form(encoding, settings, with_env=True)
     show(
         lambda: sw.evaluate(agent, episodes, seed, env=task, threads=threads, **written),
         imports,

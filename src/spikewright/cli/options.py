@@ -21,7 +21,11 @@ OtherTask = Annotated[
 Encoding = Annotated[str | None, Option(help="A text file's, such as cp1250; detected by default.")]
 Written = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="table.separator, table.decimal or table.sheet."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="table.separator, table.decimal or table.sheet; to evaluate, env.KEY too.",
+    ),
 ]
 
 
@@ -74,15 +78,18 @@ def choices(options: dict[str, Any]) -> dict[str, Any]:
     return tables | {name: options[name] for name in ("task", "preset", "target", "seed")}
 
 
-def form(encoding: str | None, settings: list[str] | None) -> dict[str, Any]:
-    """How a table's file is written."""
+def form(
+    encoding: str | None, settings: list[str] | None, with_env: bool = False
+) -> dict[str, Any]:
+    """How a table's file is written and, `with_env`, an environment's arguments."""
     tables = assignments.settings(settings)
-    written = tables.pop("table")
+    written = tables.pop("table") | _given(
+        encoding=encoding, env_kwargs=with_env and tables.pop("env")
+    )
     if any(tables.values()):
-        raise SpikewrightError(
-            "--set takes only table.separator, table.decimal or table.sheet here"
-        )
-    return written | _given(encoding=encoding)
+        keys = f"{'env.KEY, ' * with_env}table.separator, table.decimal or table.sheet"
+        raise SpikewrightError(f"--set takes only {keys} here")
+    return written
 
 
 def _given(**options: Any) -> dict[str, Any]:

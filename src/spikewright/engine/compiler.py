@@ -44,7 +44,7 @@ class Kernel:
         try:
             return self._dispatcher(*arguments)
         except numba.core.errors.NumbaError as error:
-            raise unfit_step() from error
+            raise unfit_step(error) from error
 
     def bind(self, kind: Hashable, *arguments: Any) -> Callable[[], Any]:
         """The call with these arguments, spared the typing of them that is most of its cost.
@@ -55,7 +55,7 @@ class Kernel:
             try:
                 self._compiled[kind] = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
             except numba.core.errors.NumbaError as error:
-                raise unfit_step() from error
+                raise unfit_step(error) from error
         return partial(self._compiled[kind], *arguments)
 
 

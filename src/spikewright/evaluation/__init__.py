@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -16,7 +18,7 @@ from spikewright.schema import Format
 from spikewright.seeds import Seed
 from spikewright.settings import Settings
 from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.source import Factory
+from spikewright.tasks.source import Factory, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 
@@ -65,6 +67,7 @@ def evaluate(
     seed: int = 0,
     *,
     env: str | Factory | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     threads: int | None = None,
     **form: Any,
 ) -> Evaluation | Classification:
@@ -72,12 +75,22 @@ def evaluate(
 
     `env` is an id or a factory to play instead of the environment that the agent names. For a
     classifier it is another table, written in this `form`, and all its rows are scored.
+    `env_kwargs` go on top of the environment's arguments in training.
     """
+    if "task" in form:
+        raise SpikewrightError("give another environment or table as env=, not as task=")
     trial, agent, written = Trial(episodes=episodes, seed=seed), loaded(agent), Format(**form)
     if agent.design.observations.table and env is not None:
         return on_other_rows(agent, env, written)
     if form:
         raise SpikewrightError(f"{next(iter(form))} is for another table; name that with --task")
+    if env_kwargs:
+        source = named_source(env, agent.source) if isinstance(env, str) else agent.source
+        source = source.model_copy(update={"env": source.env | dict(env_kwargs)})
+        factory = env if callable(env) else None if env else agent.factory
+        if factory and not source.from_factory:
+            env = partial(factory, **env_kwargs)
+        agent = dataclasses.replace(agent, source=source)
     with task_of(agent, env, threads) as task:
         return test(agent, task, trial.episodes, trial.seed)
 

@@ -155,7 +155,7 @@ def potentials(source: AgentLike | Decision) -> Figure:
                 markersize=3.5,
                 color=line.get_color(),
                 transform=axes[0].get_xaxis_transform(),
-                clip_on=False,
+                clip_on=not chosen.any(),  # Unclipped, an empty line would crush the layout.
             )
     axes[-1].set_xlabel("Step")
     axes[-1].xaxis.get_major_locator().set_params(integer=True)

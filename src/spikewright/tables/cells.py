@@ -17,6 +17,7 @@ from spikewright.tables.sheet import Cells, Sheet, as_text, is_empty, is_text, t
 _MISSING = pa.array(
     ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "\u2013"]
 )
+_FLAGS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _UNITS = r"^'|[$€£¥%]"
 _MEASURED = r"^(?P<number>[-+\d.,]*\d) ?(?P<unit>[\pL°/²³]{1,8})$"
 _SPACE = "[ '\u2019\u00a0\u202f]"
@@ -56,11 +57,28 @@ class Numbers:
         values[np.asarray(pc.match_substring(cells, "%"))] /= 100  # As a workbook holds them.
         return values, np.isnan(values) & ~is_missing(cells)
 
-    def strictly(self, place: int, cure: str = "") -> NDArray[np.float64]:
+    def strictly(self, place: int) -> NDArray[np.float64]:
         values, words = self.read(place)
-        if words.any():
-            raise self.stray(place, words, cure)
-        return values
+        if not words.any():
+            return values
+        if (days := self.days(place)) is None:
+            raise self.stray(place, words, "")
+        return days
+
+    def days(self, place: int) -> NDArray[np.float64] | None:
+        """If the column holds dates, as a spreadsheet counts them."""
+        cells = self._sheet.columns[place]
+        cells = pc.if_else(is_missing(cells), "", as_text(cells))
+        distinct = pc.unique(cells)
+        found = set(dates.readings(distinct.to_pylist()).values())
+        if len(found) > 1:
+            raise SpikewrightError(
+                f"{self._where(place, int(is_missing(cells).argmin()))}, which may have the day or "
+                "the month first; write dates as YYYY-MM-DD"
+            )
+        if not found:
+            return None
+        return np.take(list(map(dates.serial, found.pop())), pc.index_in(cells, distinct))
 
     def stray(self, place: int, words: NDArray[np.bool_], cure: str) -> SpikewrightError:
         row = int(words.argmax())
@@ -151,8 +169,9 @@ class Categories:
         counts, spellings = np.bincount(numbers), list(map(tidy, distinct.to_pylist()))
         groups: dict[str, list[int]] = {}
         days = set(dates.readings(spellings).values())
-        for number, spelling in enumerate(days.pop() if len(days) == 1 else spellings):
+        for number, spelling in enumerate(next(iter(days)) if len(days) == 1 else spellings):
             groups.setdefault(identity(spelling, match_case), []).append(number)
+        self.are_days = len(days) == 1
         self.keys = sorted(groups, key=_natural_order)
         self.spellings: list[list[str]] = []
         """For each key, with the most common first."""
@@ -181,6 +200,9 @@ class Categories:
 
     def _places(self, known: Sequence[str], own: Sequence[str]) -> tuple[int, ...]:
         places = {identity(each, self._match_case): place for place, each in enumerate(known)}
+        if all(each.casefold() in _FLAGS or not each for each in places) and len(places) <= 3:
+            truths = {_FLAGS[key.casefold()]: place for key, place in places.items() if key}
+            places = {word: truths.get(truth, -1) for word, truth in _FLAGS.items()} | places
         return tuple(places.get(identity(each, self._match_case), -1) for each in own)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import shlex
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -184,7 +185,7 @@ def _labels(sheet: Sheet, target: int, options: Table) -> tuple[tuple[str, ...],
     is_told = target in map(sheet.require, options.categorical)
     if count > MAX_CHOICES or (not is_told and count > min(most, max(3, len(sheet) / 2))):
         kind = "a continuous measurement" if is_numeric else "identifiers"
-        override = f", or if they are classes add --set table.categorical={name}"
+        override = f", or if they are classes add --set table.categorical={shlex.quote(name)}"
         raise SpikewrightError(
             f"the target {name!r} has {count:,} different values, so it looks like {kind}; "
             f"choose a column of up to {MAX_CHOICES:,} classes{override * (count <= MAX_CHOICES)}"

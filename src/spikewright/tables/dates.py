@@ -1,5 +1,6 @@
-"""Dates among categories, so that one day is one value in any spelling."""
+"""Dates, so that one day is one value in any spelling."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,10 @@ def readings(texts: Sequence[str], serials: bool = False) -> dict[str, tuple[str
     if serials and all(map(_SERIAL.fullmatch, filter(None, texts))):
         found["serial"] = tuple(text and str(_SERIAL_ZERO + timedelta(int(text))) for text in texts)
     return found
+
+
+def serial(day: str) -> float:
+    return float((date.fromisoformat(day) - _SERIAL_ZERO).days) if day else math.nan
 
 
 def _iso(text: str, form: str) -> str:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from spikewright.errors import SpikewrightError
 from spikewright.tables.layout import (
+    FOOTER_ROWS,
     GLIMPSED_ROWS,
     header_place,
     usual_width,
@@ -27,7 +28,6 @@ from spikewright.tables.sheet import Sheet, is_empty
 _UNICODE, _CODE_PAGE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"), "cp1252"
 _SEPARATORS = {"\t": None, ";": ",", "|": None, ",": "."}  # And the decimal mark of each.
 _GLIMPSED_CHARACTERS = 2**22
-_NOTES = 10  # Lines of one cell that may follow the rows.
 
 
 def read_text(path: Path, encoding: str, given: str | None, wanted: Sequence[str]) -> Sheet:
@@ -64,7 +64,7 @@ def _parse(
         skipped.append(row.number)
         if row.number > header + 1 and row.text.strip(f' "\t{separator}'):
             uneven.append(row)
-        return "skip" if len(uneven) <= _NOTES else "error"
+        return "skip" if len(uneven) <= FOOTER_ROWS else "error"
 
     places = [str(place) for place in range(width)]
     try:

@@ -1,6 +1,7 @@
 """From a sheet's columns to features: what each column holds, and its values."""
 
 import re
+import shlex
 import warnings
 
 import numpy as np
@@ -46,11 +47,11 @@ def choose_columns(
         )
         if values is None:
             categories = Categories(sheet.columns[place], options.match_case)
-            if (
-                screened
-                and place not in categorical
-                and len(categories.keys) > max(_FEW, len(sheet) / 2)
-            ):
+            is_open, count = screened and place not in categorical, len(categories.keys)
+            days = numbers.days(place) if is_open and categories.are_days and count > _FEW else None
+            if days is not None and not _is_in_order(days[np.isfinite(days)]):
+                columns.append(number_column(name, days[training]))
+            elif days is not None or (is_open and count > max(_FEW, len(sheet) / 2)):
                 identifying.append(name)
             else:
                 columns.append(Column(name=name, categories=_usual(categories, training, name)))
@@ -118,9 +119,10 @@ def _as_numbers(
         return None if is_tick else values
     if not told and (words.sum() > len(known) or _IDENTIFYING.fullmatch(name)):
         return None
-    raise numbers.stray(
-        place, words, f", or if these are categories add --set table.categorical={name}"
-    )
+    if told:
+        return numbers.strictly(place)
+    cure = f", or if these are categories add --set table.categorical={shlex.quote(name)}"
+    raise numbers.stray(place, words, cure)
 
 
 def _usual(categories: Categories, training: NDArray[np.intp], name: str) -> tuple[str, ...]:
@@ -138,7 +140,7 @@ def _numbers_the_rows(name: str, values: NDArray[np.float64]) -> bool:
     known = values[np.isfinite(values)]
     if len(known) <= _FEW / 2 or (known != np.rint(known)).any():
         return False
-    distinct, steps = np.unique(known), np.diff(known)
+    distinct = np.unique(known)
     share, gaps = len(distinct) / len(known), np.diff(distinct)
     if _IDENTIFYING.fullmatch(name):
         return share > 0.5
@@ -146,10 +148,16 @@ def _numbers_the_rows(name: str, values: NDArray[np.float64]) -> bool:
         return False
     if share > 0.95 and gaps.mean() < 1.1:
         return True
-    is_in_order = share > 0.25 and ((steps >= 0).all() or (steps <= 0).all())
+    is_in_order = share > 0.25 and _is_in_order(known)
     if is_in_order or (share > 0.95 and (gaps.min() == gaps.max() or _NUMBERING.fullmatch(name))):
         raise SpikewrightError(
             f"the column {name!r} looks as if it numbers the rows; leave it out "
-            f"with --ignore {name}, or keep it with --set table.numeric={name}"
+            f"with --ignore {shlex.quote(name)}, or keep it with "
+            f"--set table.numeric={shlex.quote(name)}"
         )
     return False
+
+
+def _is_in_order(values: NDArray[np.float64]) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())

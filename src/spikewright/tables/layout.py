@@ -1,14 +1,21 @@
-"""Where a table lies among a file's first rows, and how large it may be."""
+"""Where a table lies among a file's rows, and how large it may be."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+import pyarrow.compute as pc
+
 from spikewright.errors import SpikewrightError
-from spikewright.tables.sheet import key
+from spikewright.tables.sheet import Sheet, as_text, key
 
 MAX_BYTES = 4 * 2**30
 GLIMPSED_ROWS = 200
+FOOTER_ROWS = 10
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 Rows = Sequence[Sequence[str]]
 
@@ -35,6 +42,29 @@ def header_place(rows: Rows, wanted: Sequence[str], path: Path) -> int:
         return named, is_full, len(rows[place]) >= width, filled[place] >= max(filled) - 1
 
     return max(range(len(rows)), key=standing)
+
+
+def drop_footer(sheet: Sheet) -> None:
+    """Leave out totals and notes below the rows."""
+    end = len(sheet)
+    while end > max(1, len(sheet) - FOOTER_ROWS) and (text := _footer_text(sheet, end - 1)):
+        end -= 1
+        warnings.warn(
+            f"took row {sheet.rows[end]} of {sheet.origin} for a note: {text!r:.60}", stacklevel=1
+        )
+    sheet.keep(np.arange(len(sheet)) < end)
+
+
+def _footer_text(sheet: Sheet, row: int) -> str | None:
+    cells = [as_text(column.slice(row, 1))[0].as_py() for column in sheet.columns]
+    place, text = next(each for each in enumerate(cells) if each[1])
+    is_set_apart = sheet.rows[row] > sheet.rows[row - 1] + 1
+    is_remark = ": " in text or (is_set_apart and " " in text)
+    is_alone = len(cells) > 2 and sum(map(bool, cells)) == 1
+    if not (_SUMMARY.fullmatch(text) or (is_alone and is_remark)):
+        return None
+    # A value that other rows have too is a category.
+    return text if pc.index(sheet.columns[place], text).as_py() == row else None
 
 
 def require_size(path: Path, size: int, limit: int, unit: str) -> None:

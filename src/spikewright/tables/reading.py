@@ -13,6 +13,7 @@ from spikewright.schema import Format
 from spikewright.tables.delimited import encoding_of, read_text
 from spikewright.tables.layout import (
     MAX_BYTES,
+    drop_footer,
     require_size,
 )
 from spikewright.tables.sheet import Sheet, from_frame, is_empty
@@ -42,6 +43,7 @@ def read(path: Path, form: Format, wanted: Sequence[str], usual: Format) -> Shee
     for cells in sheet.columns:
         filled |= ~is_empty(cells)
     sheet.keep(filled)
+    drop_footer(sheet)
     sheet.usual_decimal = usual.decimal
     return sheet
 

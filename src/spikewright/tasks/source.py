@@ -6,6 +6,7 @@ import sys
 import tomllib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tomli_w
@@ -84,7 +85,7 @@ def named_source(task: str, recorded: Source | None = None) -> Source:
 def import_module(name: str) -> None:
     """Import a module that the user has named in person, never one that a file names."""
     try:
-        importlib.import_module(name)
+        importlib.import_module(name.removesuffix(".py") if Path(name).is_file() else name)
     except Exception as error:
         raise SpikewrightError(
             f"cannot import {name!r} ({type(error).__name__}: {error}); "

@@ -39,7 +39,8 @@ class QLearning:
         self.steps, self.updates, self.reward_scale = 0, 0, 1.0
         has_images = design.observations.picture is not None
         device = choose_device(settings.device, has_images)
-        network = self._network()
+        usual = first_rate(design.neuron)  # This also refuses a step that has no gradient.
+        self._first_rate, network = settings.firing_rate or usual, self._network()
         saved = network.export()
         saved.require_size(design.window)
         self.journal = Replay(
@@ -139,12 +140,11 @@ class QLearning:
         if settings.calibrate:
             has_images = self.design.observations.picture is not None
             seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
-            rate = settings.firing_rate or first_rate(self.design.neuron)
             network, generator = self.learner.online, self.learner.generator
             first = network.layers[0]
             if settings.whiten and self.design.neuron.spiking and isinstance(first, SpikingConv2d):
                 first.whiten(network.encode(seen, generator))
-            network.calibrate(seen, rate, generator)
+            network.calibrate(seen, self._first_rate, generator)
 
     def _follow_features(self) -> None:
         """Standardise anew, since a better policy reaches states that random play never did."""
