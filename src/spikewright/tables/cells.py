@@ -78,7 +78,8 @@ class Numbers:
             )
         if not found:
             return None
-        return np.take(list(map(dates.serial, found.pop())), pc.index_in(cells, distinct))
+        places = np.asarray(pc.index_in(cells, distinct))
+        return np.asarray(np.take(list(map(dates.serial, found.pop())), places))
 
     def stray(self, place: int, words: NDArray[np.bool_], cure: str) -> SpikewrightError:
         row = int(words.argmax())
