@@ -96,13 +96,8 @@ def test_a_mistake_gets_one_line_and_status_2(cli, tmp_path, arguments, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_users_environment_and_neuron_come_back_only_with_import(command):
-    assert (
-        command(
-            "train", "toys:Sign-v0", "--neuron", "adaptive-lif", *SMALL, "--out", "run"
-        ).returncode
-        == 0
-    )
+def test_a_users_environment_comes_back_only_with_import(command):
+    assert command("train", "toys:Sign-v0", *SMALL, "--out", "run").returncode == 0
     refused = command("evaluate", "run")
     assert refused.returncode == 2
     assert "--import" in refused.stderr

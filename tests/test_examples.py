@@ -34,7 +34,7 @@ def test_a_new_neuron_goes_through_everything(command):
     for method in ("neat", "dqn"):
         chips.run(chips.on_host(f"runs/{method}-c", "self_test"))
     assert "--import" in command("inspect", "runs/dqn.safetensors").stderr
-    result = command("inspect", "runs/dqn.safetensors", "--import", "adaptive_neuron", "--json")
+    result = command("inspect", "runs/dqn.safetensors", "--import", "adaptive_neuron.py", "--json")
     assert json.loads(result.stdout)["neuron"] == "adaptive-lif"
 
 

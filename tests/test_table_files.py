@@ -252,3 +252,10 @@ def test_totals_and_notes_are_no_rows_and_flags_have_many_spellings():
     with pytest.warns(UserWarning, match="for a note"):
         features = features_in("new.csv", schema, None)
     assert features[:, 1:].tolist() == [[0, 1], [1, 0], [0, 0]]
+
+
+def test_a_category_named_total_is_kept():
+    Path("train.csv").write_text("damage,x,kind\n" + "Partial,1.5,p\nTotal,2.5,q\n" * 5)
+    schema = Dataset.read("train.csv", "kind", sw.Table(), 0).schema
+    Path("new.csv").write_text("damage,x\nPartial,3\nTotal,3\n")
+    assert len(features_in("new.csv", schema, None)) == 2

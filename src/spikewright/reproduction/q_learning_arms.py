@@ -29,7 +29,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 # A quarter of the default updates, so that 65 runs fit an afternoon on one core.
 _SMALL = {"steps": 300_000, "update_every": 32, "environments": 32, "validate_every": 10}
-_PAPER_SECONDS_PER_STEP, _OUR_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 0.006, 130
+_PAPER_SECONDS_PER_STEP, _OUR_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 0.006, 150
 
 
 def arms() -> list[Arm]:

@@ -12,7 +12,7 @@ from spikewright.study.tables import number
 
 _CLOSE = 0.05  # Of a published figure's size.
 
-RULES = """Ours is a mean with its 95% bootstrap interval and its number of samples. Those are \
+RULES = """Ours is a mean with its 95% interval and its number of samples. Those are \
 seeds, unless a table says otherwise.
 
 | A claim of | Holds if | Does not hold if |

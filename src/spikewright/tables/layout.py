@@ -15,7 +15,7 @@ from spikewright.tables.sheet import Sheet, as_text, key
 MAX_BYTES = 4 * 2**30
 GLIMPSED_ROWS = 200
 FOOTER_ROWS = 10
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 
 Rows = Sequence[Sequence[str]]
 
@@ -44,10 +44,10 @@ def header_place(rows: Rows, wanted: Sequence[str], path: Path) -> int:
     return max(range(len(rows)), key=standing)
 
 
-def drop_footer(sheet: Sheet) -> None:
+def drop_footer(sheet: Sheet, wanted: Sequence[str]) -> None:
     """Leave out totals and notes below the rows."""
     end = len(sheet)
-    while end > max(1, len(sheet) - FOOTER_ROWS) and (text := _footer_text(sheet, end - 1)):
+    while end > max(1, len(sheet) - FOOTER_ROWS) and (text := _footer_text(sheet, end - 1, wanted)):
         end -= 1
         warnings.warn(
             f"took row {sheet.rows[end]} of {sheet.origin} for a note: {text!r:.60}", stacklevel=1
@@ -55,13 +55,15 @@ def drop_footer(sheet: Sheet) -> None:
     sheet.keep(np.arange(len(sheet)) < end)
 
 
-def _footer_text(sheet: Sheet, row: int) -> str | None:
+def _footer_text(sheet: Sheet, row: int, wanted: Sequence[str]) -> str | None:
     cells = [as_text(column.slice(row, 1))[0].as_py() for column in sheet.columns]
     place, text = next(each for each in enumerate(cells) if each[1])
     is_set_apart = sheet.rows[row] > sheet.rows[row - 1] + 1
     is_remark = ": " in text or (is_set_apart and " " in text)
     is_alone = len(cells) > 2 and sum(map(bool, cells)) == 1
-    if not (_SUMMARY.fullmatch(text) or (is_alone and is_remark)):
+    # In a whole row, and in a column that is asked for, "Total" may well be a category.
+    is_whole = all(cells) and count_matches([sheet.names[place]], wanted)
+    if not ((_SUMMARY.fullmatch(text) and not is_whole) or (is_alone and is_remark)):
         return None
     # A value that other rows have too is a category.
     return text if pc.index(sheet.columns[place], text).as_py() == row else None

@@ -43,7 +43,7 @@ def read(path: Path, form: Format, wanted: Sequence[str], usual: Format) -> Shee
     for cells in sheet.columns:
         filled |= ~is_empty(cells)
     sheet.keep(filled)
-    drop_footer(sheet)
+    drop_footer(sheet, wanted)
     sheet.usual_decimal = usual.decimal
     return sheet
 
