@@ -85,7 +85,7 @@ def chain(neurons: int) -> sw.Network:
 
 
 def simulate(neurons: int) -> None:
-    chain(neurons).simulate(np.full((1000, neurons), 10.0))
+    chain(neurons).simulate(np.broadcast_to(np.float32(10), (1000, neurons)))
 
 
 @cache

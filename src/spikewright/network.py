@@ -76,13 +76,18 @@ class Network:
             raise SpikewrightError(
                 f"currents must have the shape [steps, {self.neurons}], not {list(drive.shape)}"
             )
-        return simulate(self.neuron, self.pre, self.post, self.weights, drive + self.bias)
+        return simulate(self.neuron, self.pre, self.post, self.weights, self.bias, drive)
 
 
 def _numbers(values: Any, what: str) -> NDArray[np.float32]:
     try:
         array = np.asarray(values)
-        if (np.abs(array) <= MAX_MAGNITUDE).all():
+        if (
+            -MAX_MAGNITUDE
+            <= float(array.min(initial=0))
+            <= float(array.max(initial=0))
+            <= MAX_MAGNITUDE
+        ):
             return array.astype(np.float32, casting="same_kind", copy=False)
     except (TypeError, ValueError):
         pass

@@ -31,6 +31,7 @@ def simulate(
     pre: NDArray[np.int32],
     post: NDArray[np.int32],
     weights: NDArray[np.float32],
+    bias: NDArray[np.float32],
     currents: NDArray[np.float32],
 ) -> NDArray[np.float32]:
     size, order = currents.shape[1], np.argsort(pre, kind="stable")
@@ -39,10 +40,10 @@ def simulate(
     targets = ((first_row(blocks, block) + SYNAPTIC) * WIDTH + lane).astype(np.uintp)
     fan_out = np.searchsorted(pre[order], np.arange(blocks.size * WIDTH + 1))
     signal = np.zeros((len(currents), blocks.size * WIDTH), np.float32)
-    signal[:, :size] = currents
+    np.add(currents, bias, out=signal[:, :size])
     synapses = fan_out, targets, weights[order]
     _simulate_kernel(neuron.step)(blocks, blocks.cells.ravel(), *synapses, signal)
-    return np.ascontiguousarray(signal[:, :size])
+    return signal[:, :size]
 
 
 @cache

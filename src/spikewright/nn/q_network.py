@@ -19,6 +19,8 @@ from spikewright.neurons import Neuron
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
 
+_CALIBRATED_VALUES = 2**19  # Of a larger batch, calibration takes evenly spaced observations.
+
 
 class SpikingQNetwork(nn.Module):
     """Q-values for a batch of observations: uint8 pixels, or numbers that are already scaled.
@@ -106,7 +108,9 @@ class SpikingQNetwork(nn.Module):
         self, observations: Tensor, rate: float = 0.05, generator: torch.Generator | None = None
     ) -> None:
         """Scale each layer's weights in turn, so that `rate` of its spikes are not zero."""
-        signal = self.encode(observations, generator)
+        observations = self._checked(observations)
+        enough = max(32, _CALIBRATED_VALUES // math.prod(self.shape))
+        signal = self.encode(observations[:: max(1, len(observations) // enough)], generator)
         for layer in self.layers:
             signal = _as_input(signal, layer)
             layer.calibrate(signal, rate)
