@@ -1,8 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import adaptive_neuron
 import pytest
 
 import spikewright as sw
@@ -96,12 +98,16 @@ def test_a_mistake_gets_one_line_and_status_2(cli, tmp_path, arguments, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_users_environment_comes_back_only_with_import(command):
-    assert command("train", "toys:Sign-v0", *SMALL, "--out", "run").returncode == 0
-    refused = command("evaluate", "run")
-    assert refused.returncode == 2
-    assert "--import" in refused.stderr
-    assert command("evaluate", "run", "--import", "toys").returncode == 0
+def test_a_users_environment_and_neuron_come_back_only_with_import(command):
+    shutil.copy(adaptive_neuron.__file__, ".")
+    neuron = "--import", "adaptive_neuron"
+    line = "train", "toys:Sign-v0", *neuron, "--neuron", "adaptive-lif", *SMALL, "--out", "run"
+    assert command(*line).returncode == 0
+    for imports in ((), neuron):
+        refused = command("evaluate", "run", *imports)
+        assert refused.returncode == 2
+        assert "--import" in refused.stderr
+    assert command("evaluate", "run", *neuron, "--import", "toys").returncode == 0
 
 
 def test_what_helpers_print_stays_out_of_the_json(command):

@@ -1,6 +1,10 @@
 """The core alone, in a process that cannot import any extra."""
 
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 SCRIPT = """
 import pydoc, sys
@@ -39,3 +43,19 @@ def test_the_main_job_needs_no_extra_and_each_other_names_its_own(command):
     named = " ".join(command.python("-c", SCRIPT).split())
     assert named == "tables dqn atari minatar tensorboard study nir report video"
     assert Path("firmware/agent.c").exists()
+
+
+@pytest.mark.parametrize(
+    ("missing", "task", "extra"),
+    [
+        ("torch", "CartPole-v1", "dqn"),
+        ("ale_py", "ALE/Pong-v5", "atari"),
+        ("minatar", "MinAtar/Breakout-v1", "minatar"),
+    ],
+)
+def test_a_missing_extra_is_named(missing, task, extra):
+    script = f"import sys; sys.modules[{missing!r}] = None; import spikewright.cli as c; c.main()"
+    line = [sys.executable, "-c", script, "train", task, "--method", "dqn"]
+    result = subprocess.run(line, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert f'".[{extra}]"' in result.stderr

@@ -122,8 +122,7 @@ class Agent:
 
     def make_env(self, **arguments: Any) -> Any:
         """The environment as it was in training, with `arguments` such as `render_mode` on top."""
-        source = self.source.model_copy(update={"env": self.source.env | arguments})
-        return source.maker(self.factory)()
+        return self.source.with_arguments(arguments).maker(self.factory)()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_atomically(

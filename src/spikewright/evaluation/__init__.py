@@ -86,7 +86,7 @@ def evaluate(
         raise SpikewrightError(f"{next(iter(form))} is for another table; name that with --task")
     if env_kwargs:
         source = named_source(env, agent.source) if isinstance(env, str) else agent.source
-        source = source.model_copy(update={"env": source.env | dict(env_kwargs)})
+        source = source.with_arguments(env_kwargs)
         factory = env if callable(env) else None if env else agent.factory
         if factory and not source.from_factory:
             env = partial(factory, **env_kwargs)

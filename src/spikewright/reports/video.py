@@ -106,7 +106,7 @@ def _rendering(agent: Agent, env: str | Factory | None) -> EnvironmentTask:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a display.
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     source = named_source(env, agent.source) if isinstance(env, str) else agent.source
-    drawing = source.model_copy(update={"env": source.env | {"render_mode": "rgb_array"}})
+    drawing = source.with_arguments({"render_mode": "rgb_array"})
     factory = None if isinstance(env, str) else env
     with suppress(SpikewrightError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Gymnasium's, about a mode that the environment lacks.

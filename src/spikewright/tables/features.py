@@ -112,15 +112,15 @@ def features_of(sheet: Sheet, schema: Schema, decimal: str | None) -> NDArray[np
 def _as_numbers(
     sheet: Sheet, numbers: Numbers, place: int, told: bool
 ) -> NDArray[np.float64] | None:
+    if told:
+        return numbers.strictly(place)
     values, words = numbers.read(place)
     known, name = values[~np.isnan(values)], sheet.names[place]
     if not words.any():
-        is_tick = 0 < len(known) < len(values) and known.min() == known.max() == 1 and not told
+        is_tick = 0 < len(known) < len(values) and known.min() == known.max() == 1
         return None if is_tick else values
-    if not told and (words.sum() > len(known) or _IDENTIFYING.fullmatch(name)):
+    if words.sum() > len(known) or _IDENTIFYING.fullmatch(name):
         return None
-    if told:
-        return numbers.strictly(place)
     cure = f", or if these are categories add --set table.categorical={shlex.quote(name)}"
     raise numbers.stray(place, words, cure)
 

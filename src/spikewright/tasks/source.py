@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +44,10 @@ class Source(Settings):
         if "task" not in experiment:
             raise SpikewrightError('the experiment names no task; add task = "..." at its top')
         return Source(**{key: experiment[key] for key in Source.model_fields if key in experiment})
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
+        """With these on top of the environment's own."""
+        return self.model_copy(update={"env": self.env | dict(arguments)})
 
     def maker(self, factory: Factory | None = None) -> Factory:
         """A function of no arguments that makes the environment, in this process or another."""
