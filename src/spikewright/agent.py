@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright import classifying, storage
+from spikewright import classifying, migrations, storage
 from spikewright.design import Design
 from spikewright.engine.cohort import Cohort, reaching_outputs
 from spikewright.errors import SpikewrightError
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from spikewright.engine.controller import Players
 
 AGENT_FILE = "agent.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Activity(Settings):
@@ -53,6 +53,10 @@ class Agent:
     """The user's function that makes the environment. It is never saved."""
     sharpness: float = 1.0
     """For a classifier, what one more spike adds to a class's log-probability."""
+    advantage_learning: float = 0.0
+    """How strong that was in training. It widened the gaps between the network's Q-values."""
+    seen_rows: NDArray[np.uint64] | None = None
+    """For a classifier, a sorted hash of each row that it was trained or validated on."""
 
     def __post_init__(self) -> None:
         design, network, features = self.design, self.network, self.design.observations.size
@@ -72,6 +76,11 @@ class Agent:
             raise SpikewrightError("the network has too few neurons for its inputs and outputs")
         if not 0 < self.sharpness < 1e6:
             raise SpikewrightError("a classifier's sharpness must be a positive number")
+        if not 0 <= self.advantage_learning < 1:
+            raise SpikewrightError("the strength of advantage learning must lie from 0 to 1")
+        seen = self.seen_rows
+        if seen is not None and (seen.dtype != np.uint64 or seen.ndim != 1):
+            raise SpikewrightError("the hashes of a classifier's rows must be a vector of uint64")
         self.scaling.require_features(features)
 
     def reset(self, seed: int | None = None) -> None:
@@ -86,7 +95,8 @@ class Agent:
         """In place of `act`, what a deep agent expects from each action."""
         if not self.design.is_deep:
             raise SpikewrightError("only an agent from dqn has Q-values; use act")
-        return self._controller.values(observation)  # type: ignore[no-any-return]
+        values: NDArray[np.float32] = self._controller.values(observation)
+        return values + np.float32(self.advantage_learning) * (values.max() - values)
 
     @property
     def schema(self) -> Schema:
@@ -174,7 +184,9 @@ class Agent:
     def state(self) -> tuple[dict[str, Any], storage.Arrays]:
         layers = self.network.layers if isinstance(self.network, FeedForward) else (self.network,)
         header: dict[str, Any] = {
+            "format": FORMAT_VERSION,
             "design": self.design.describe(),
+            "advantage_learning": self.advantage_learning,
             "layers": [layer.describe() for layer in layers],
             "source": self.source.describe(),
             "activity": self.activity and self.activity.describe(),
@@ -186,10 +198,12 @@ class Agent:
             number: {k: v for k, v in vars(layer).items() if isinstance(v, np.ndarray)}
             for number, layer in enumerate(layers)
         }
-        return header, storage.flatten({"layers": arrays, "scaling": self.scaling})
+        seen = {} if self.seen_rows is None else {"seen_rows": self.seen_rows}
+        return header, storage.flatten({"layers": arrays, "scaling": self.scaling, **seen})
 
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: storage.Arrays) -> Self:
+        header, arrays = migrations.agent(header, arrays)
         design, saved = Design(**header["design"]), storage.unflatten(arrays)
         if "response" in header:
             _require_response(design.neuron, header["response"])
@@ -207,6 +221,8 @@ class Agent:
             Source(**header["source"]),
             None if header["activity"] is None else Activity(**header["activity"]),
             sharpness=header.get("sharpness", 1.0),
+            advantage_learning=header["advantage_learning"],
+            seen_rows=saved.get("seen_rows"),
         )
 
 

@@ -1,20 +1,16 @@
 """A classifier's scores on labelled rows, beside those of logistic regression."""
 
-import dataclasses
 import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright import classifying
 from spikewright.agent import Agent
 from spikewright.errors import SpikewrightError
 from spikewright.schema import Format, Table
 from spikewright.settings import Settings
 from spikewright.tasks.table import TableTask
-
-_CALIBRATED_ROWS = 10_000
 
 
 class Confusion(Settings):
@@ -91,12 +87,8 @@ def table_of(agent: Agent, threads: int | None) -> TableTask:
     return task
 
 
-def calibrated(agent: Agent, task: TableTask) -> Agent:
-    """With the sharpness that fits the training rows."""
-    rows, weights = task.sample(_CALIBRATED_ROWS, 0)
-    evidence = task.evidence(agent.evolved(), rows)[0]
-    sharpness, _ = classifying.best_sharpness(evidence, task.data.classes[rows], weights)
-    return dataclasses.replace(agent, sharpness=sharpness)
+def with_seen_rows(agent: Agent, task: TableTask) -> Agent:
+    return agent
 
 
 def _logistic_regression(task: TableTask) -> NDArray[np.intp]:

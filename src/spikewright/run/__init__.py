@@ -19,7 +19,7 @@ from spikewright.experiment import Experiment, read_draft
 from spikewright.settings import Settings
 from spikewright.tasks.source import Factory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 EXPERIMENT, VERSIONS, METRICS = "experiment.toml", "versions.json", "metrics.jsonl"
 CHECKPOINT, JOURNAL = "checkpoint.safetensors", "replay"
 

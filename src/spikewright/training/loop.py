@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from spikewright import evaluation
 from spikewright.agent import Agent
 from spikewright.evaluation.activity import measure_activity
-from spikewright.evaluation.rows import Classification, calibrated
+from spikewright.evaluation.calibration import calibrated
+from spikewright.evaluation.rows import Classification, with_seen_rows
 from spikewright.experiment import Experiment
 from spikewright.methods.base import Round
 from spikewright.run import Checkpoint, Progress
@@ -148,6 +149,8 @@ class Loop:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
         if self.progress.champion_score is None or score >= self.progress.champion_score:
             self.champion = self.trainer.agent()
+            if isinstance(self.task, TableTask):
+                self.champion = with_seen_rows(self.champion, self.task)
             self._update(champion_score=score)
 
     def _finish(self) -> Agent:
