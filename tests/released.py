@@ -3,11 +3,13 @@
 Run it once for each release whose formats differ, and never change what it has stored.
 """
 
+import dataclasses
 import json
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from adaptive_neuron import AdaptiveLIF
 from toys import Side, brief, interrupt, quick
 
 import spikewright as sw
@@ -27,7 +29,40 @@ def actions(agent):
     return [np.asarray(agent.act(each)).tolist() for each in observations(agent)]
 
 
+def values(agent):
+    """The network's own, whatever advantage learning has done to them."""
+    agent = dataclasses.replace(agent)
+    return [
+        [round(float(q), 5) for q in agent._controller.values(each)] for each in observations(agent)
+    ]
+
+
+def store_neurons(folder):
+    """Deep agents whose weights are not on the scale of `lif`."""
+    method = brief(
+        steps=600,
+        block_steps=150,
+        hidden=(8, 8),
+        validate_every=1,
+        gamma=0,
+        update_every=4,
+        learning_starts=100,
+        learning_rate=0.01,
+    )
+    expected = {}
+    for neuron in (sw.Izhikevich(), sw.CubaLIF(), AdaptiveLIF(jump=2)):
+        run = sw.train("Sign-v0", method, neuron=neuron)
+        run.agent.save(folder / f"{neuron.name}.safetensors")
+        expected[neuron.name] = {"actions": actions(run.agent), "values": values(run.agent)}
+        expected[neuron.name]["losses"] = [each["loss"] for each in run.metrics[2:]]
+    with suppress(KeyboardInterrupt):
+        out = folder / "cuba-lif-unfinished"
+        sw.train("Sign-v0", method, neuron="cuba-lif", out=out, callback=interrupt)
+    (folder / "neurons.json").write_text(json.dumps(expected))
+
+
 def store(folder):
+    store_neurons(folder)
     deep = {"steps": 600, "block_steps": 150, "hidden": (8,), "validate_every": 1}
     growing = {"population": 12, "hidden": 1, "validate_every": 1, "add_neuron": 0.3}
     jobs = {

@@ -94,6 +94,49 @@ def test_binary_spikes_and_gradients_equal_snntorchs(surrogate, theirs, fused):
     )
 
 
+class Own(sw.Neuron):
+    name = "own-threshold"
+    threshold: float = 1.0
+    beta: float = 1.0
+
+    def rest(self):
+        return (0.0,)
+
+    @staticmethod
+    def step(state, current, params, fire):
+        v = params.beta * state[0] + current
+        spike = fire(v, params.threshold)
+        return (v - v * spike,), spike
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("neuron", "period"),
+    # Under a current of 1/4, v = n/4, or with a leak 1/4, 15/32, 169/256, 1695/2048, 0.974, 1.10.
+    [(Own(), 4), (Own(threshold=3), 12), (Own(beta=7 / 8), 6)],
+)
+def test_a_layer_runs_the_equations_as_written(neuron, period, fused):
+    assert lone_neuron(neuron, fused)(torch.full((60, 1, 1), 0.25)).sum() == 60 / period
+
+
+def test_first_weights_suit_the_neuron():
+    def rate(neuron):
+        torch.manual_seed(0)
+        return SpikingLinear(8, 64, neuron)(torch.randn(20, 16, 8)).mean()
+
+    assert rate(Own(threshold=64)) == rate(Own()) > 0.02
+
+
+def test_a_state_dict_from_layers_that_scaled_their_currents_is_converted():
+    layer = SpikingLinear(3, 2, "cuba-lif")
+    weights, state = layer.weight.detach().clone(), copy.deepcopy(layer.state_dict())
+    layer.load_state_dict(state)
+    assert torch.equal(layer.weight, weights)
+    state._metadata[""]["version"] = 1
+    layer.load_state_dict(state)
+    assert torch.equal(layer.weight, weights * layer.weight_scale)
+
+
 def atan_slope(distance):
     return 1 / (1 + (math.pi * distance) ** 2)
 
@@ -157,9 +200,9 @@ def test_a_learned_threshold_stays_positive():
 @pytest.mark.parametrize("neuron", NEURONS)
 def test_a_layer_fires_as_the_recurrent_engine_does(neuron):
     neuron = sw.Neuron.resolve({"name": neuron, "synaptic_decay": 0})
-    drive = torch.randn(60, 1, 1) + 0.3
+    drive = (torch.randn(60, 1, 1) + 0.3) * neuron.units.current
     spikes = lone_neuron(neuron, True)(drive).detach().numpy()[:, 0]
-    currents = drive.numpy()[:, 0] * np.float32(neuron.units.current)
+    currents = drive.numpy()[:, 0]
     assert spikes.any()
     assert np.array_equal(spikes, sw.Network.recurrent([[0]], neuron).simulate(currents))
 

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from released import DATA, actions
+from released import DATA, actions, values
 
 import spikewright as sw
 
@@ -30,3 +30,21 @@ def test_a_stored_checkpoint_goes_on_to_the_end(folder):
     assert (len(before), len(run.metrics)) == (2, 4)
     assert run.metrics[:2] == before
     assert run.score is not None
+
+
+FIRST = DATA / "0.1.0"
+NEURONS = json.loads((FIRST / "neurons.json").read_text())
+
+
+@pytest.mark.parametrize("neuron", NEURONS)
+def test_an_agent_whose_layers_scaled_their_currents_acts_as_it_did(neuron):
+    sw.load(FIRST / f"{neuron}.safetensors").save("again")
+    for agent in map(sw.load, (FIRST / f"{neuron}.safetensors", "again")):
+        assert actions(agent) == NEURONS[neuron]["actions"]
+        np.testing.assert_allclose(values(agent), NEURONS[neuron]["values"], atol=2e-5)
+
+
+def test_such_a_run_goes_on_as_it_would_have():
+    run = sw.resume(shutil.copytree(FIRST / "cuba-lif-unfinished", "run"))
+    losses = [each["loss"] for each in run.metrics[2:]]
+    assert losses == pytest.approx(NEURONS["cuba-lif"]["losses"], rel=0.02)

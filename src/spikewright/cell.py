@@ -1,4 +1,4 @@
-"""A neuron as a deep layer runs it: with its synapse, its units and its surrogate gradient."""
+"""A neuron as a deep layer runs it: with its synapse and its surrogate gradient."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -46,8 +46,7 @@ class Cell:
 
     @cached_property
     def parameters(self) -> dict[str, float]:
-        current, potential = self.neuron.units
-        return self.neuron.parameters() | {"unit_current": current, "per_potential": 1 / potential}
+        return self.neuron.parameters() | {"per_potential": 1 / self.neuron.units.potential}
 
     @cached_property
     def fields(self) -> dict[str, tuple[str, ...]]:
@@ -68,7 +67,7 @@ class Cell:
         self, state: State, drive: Any, params: Any, fire: Fire, sharp_fire: Fire
     ) -> tuple[State, Any]:
         """One step under a weighted input. Gradients pass through `fire` but not `sharp_fire`."""
-        neuron, current = self.neuron, drive * params.unit_current
+        neuron, current = self.neuron, drive
         synapse: State = ()
         if neuron.synaptic_decay:
             current = params.synaptic_decay * state[-1] + current

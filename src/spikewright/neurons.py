@@ -39,7 +39,7 @@ class Scale(NamedTuple):
 
 class Units(NamedTuple):
     current: float
-    """The current that a weight of 1 delivers."""
+    """The weight that does what 1 does in `lif`. First weights and their steps are in this unit."""
     potential: float
     """The distance from the threshold that a surrogate gradient takes as 1."""
 
@@ -118,7 +118,7 @@ class Neuron(Named):
 
     @property
     def units(self) -> Units:
-        """What makes this model look like the default `lif` to a deep network's weights."""
+        """This model's sizes beside the default `lif`'s. They never enter its equations."""
         gaps = []
 
         def note(potential: float, threshold: float) -> float:

@@ -36,7 +36,7 @@ def patches(signal: Floats, layer: Layer, count: int, rng: np.random.Generator) 
 
 
 def trace(neuron: Neuron, layer: Layer, inputs: Floats, window: int) -> Trace:
-    """`neuron` is the design's, which sets the units."""
+    """`neuron` is the design's, before any of it was learned."""
     assert layer.neuron is not None
     cell, drives = Cell(neuron), inputs @ layer.weights.reshape(len(layer.bias), -1).T + layer.bias
     drives = np.broadcast_to(drives, (window, *drives.shape[1:]))
@@ -54,6 +54,4 @@ def trace(neuron: Neuron, layer: Layer, inputs: Floats, window: int) -> Trace:
             [spike, asked[0][0], *(lead for _, lead in asked), *state[: len(neuron.rest())]]
         )
     spikes, potentials, *rest = map(np.array, zip(*steps, strict=True))
-    return Trace(
-        drives * params.unit_current, potentials, rest[: len(asked)], spikes, rest[len(asked) :]
-    )
+    return Trace(drives, potentials, rest[: len(asked)], spikes, rest[len(asked) :])

@@ -26,6 +26,7 @@ class SpikingLayer(nn.Module):
 
     stride = 1
     fused = True
+    _version = 2
 
     def __init__(
         self, shape: tuple[int, ...], neuron: Neuron | str, surrogate: Surrogate, detach_reset: bool
@@ -38,12 +39,17 @@ class SpikingLayer(nn.Module):
         if math.prod(shape) > MAX_WEIGHTS:
             raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
         self.cell = Cell(Neuron.resolve(neuron), surrogate, detach_reset)
-        bound = math.prod(shape[1:]) ** -0.5  # As PyTorch's own layers start.
+        bound = math.prod(shape[1:]) ** -0.5 * self.weight_scale  # As PyTorch's own layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
         # A learned threshold is the neuron's own times exp(log_gain), so it stays positive.
         for field in self.cell.fields:
             self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
+
+    @property
+    def weight_scale(self) -> float:
+        """How large this neuron needs its weights, and so their learning rate, beside `lif`."""
+        return self.cell.neuron.units.current
 
     def forward(self, inputs: Tensor, fused: bool = True) -> Tensor:
         self._check(inputs)
@@ -132,6 +138,12 @@ class SpikingLayer(nn.Module):
         outputs, inputs, *kernel = self.weight.shape
         sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
         return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        if metadata.get("version") == 1:  # Its layers multiplied their currents by the scale.
+            for key in state.keys() & {f"{prefix}weight", f"{prefix}bias"}:
+                state[key] = state[key] * self.weight_scale
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _learned(self) -> list[Tensor]:
         return self.cell.tuned([gain.exp() for gain in self.log_gains()])

@@ -25,6 +25,7 @@ def network_of(agent: Agent) -> SpikingQNetwork:
         convolutions=[(shape[0], shape[2], stride) for shape, stride in shapes if len(shape) == 4],
         hidden=[shape[0] for shape, _ in shapes if len(shape) == 2],
     )
+    network.advantage_learning = agent.advantage_learning
     for module, layer in zip([*network.layers, network.readout], saved, strict=True):
         module.weight.copy_(torch.tensor(layer.weights))
         module.bias.copy_(torch.tensor(layer.bias))

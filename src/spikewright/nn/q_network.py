@@ -37,6 +37,8 @@ class SpikingQNetwork(nn.Module):
     Q-learning runs all layers in it, on a GPU that has it."""
     threads: int | None = None
     """For the CPU kernels. By default, PyTorch's number."""
+    advantage_learning = 0.0
+    """How strong that was in training. `forward` narrows the gaps between actions again."""
 
     def __init__(
         self,
@@ -99,9 +101,12 @@ class SpikingQNetwork(nn.Module):
         is_cast = torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if is_cast else nullcontext():
             # The bias counts in every step.
-            return self._advantages(
+            values = self._advantages(
                 self.readout(totals).add(self.readout.bias, alpha=self.window - 1)
             )
+        if self.advantage_learning:
+            return values.lerp(values.amax(dim=1, keepdim=True), self.advantage_learning)
+        return values
 
     @torch.no_grad()
     def calibrate(

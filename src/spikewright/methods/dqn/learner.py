@@ -47,6 +47,7 @@ class Learner:
             "gain": torch.ones(features, device=device),
             "updates": torch.zeros((), device=device),
         }
+        self._scales = _scales(self.online)
         self._rate, self._widening = (torch.zeros((), device=device) for _ in range(2))
         self._totals = torch.zeros(2, device=device)
         self.autocast = network.mixed_precision and has_bfloat16(device)
@@ -111,8 +112,11 @@ class Learner:
             targets -= self._widening * (values.detach().amax(dim=1) - estimates.detach())
         loss = functional.huber_loss(estimates, targets)
         gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
-        norm, limit, state = gradient.norm(), self.settings.max_gradient_norm, self._state
-        lists = [state["online"]], [gradient], [state["mean"]], [state["square"]]
+        state, scales, moved = self._state, self._scales, self._state["online"]
+        if scales is not None:  # Adam and clipping see each weight in units of its scale.
+            gradient, moved = gradient.mul_(scales), torch.zeros_like(moved)
+        norm, limit = gradient.norm(), self.settings.max_gradient_norm
+        lists = [moved], [gradient], [state["mean"]], [state["square"]]
         adam(
             *lists,
             max_exp_avg_sqs=[],
@@ -125,6 +129,8 @@ class Learner:
             amsgrad=False,
             maximize=False,
         )
+        if scales is not None:
+            state["online"].addcmul_(moved, scales)
         self._totals += torch.stack([loss.detach(), norm])
 
     def blend(self, share: float) -> None:
@@ -142,9 +148,12 @@ class Learner:
     def state(self) -> Arrays:
         return {name: tensor.cpu().numpy() for name, tensor in self._state.items()}
 
-    def restore(self, state: Arrays) -> None:
+    def restore(self, state: Arrays, in_units: bool = False) -> None:
+        """If `in_units`, the weights were stored in units of their scale."""
         for name, tensor in self._state.items():
             tensor.copy_(torch.tensor(state[name]))
+            if in_units and self._scales is not None and name in ("online", "target", "average"):
+                tensor.mul_(self._scales)
         if self.mirror:
             self.mirror.forget()
 
@@ -159,6 +168,18 @@ def _gather(network: SpikingQNetwork) -> Tensor:
     vector = parameters_to_vector(_in_order(network)).detach()
     vector_to_parameters(vector, _in_order(network))
     return vector
+
+
+def _scales(network: SpikingQNetwork) -> Tensor | None:
+    """Of each entry of the network's vector, unless they are all 1."""
+    scales = {
+        each: layer.weight_scale for layer in network.layers for each in (layer.weight, layer.bias)
+    }
+    if set(scales.values()) == {1}:
+        return None
+    return parameters_to_vector(
+        torch.full_like(each, scales.get(each, 1.0)) for each in _in_order(network)
+    )
 
 
 def _in_order(network: SpikingQNetwork) -> list[Tensor]:

@@ -30,6 +30,7 @@ from spikewright.tasks.environment import EnvironmentTask
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+_FORMAT = 2
 _COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
 
 
@@ -37,6 +38,8 @@ class QLearning:
     def __init__(self, settings: DQN, design: Design, task: EnvironmentTask, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
         self.steps, self.updates, self.reward_scale = 0, 0, 1.0
+        self.widening = 0.0
+        """The strength of advantage learning, averaged as the agent's weights are."""
         has_images = design.observations.picture is not None
         device = choose_device(settings.device, has_images)
         usual = first_rate(design.neuron)  # This also refuses a step that has no gradient.
@@ -74,9 +77,8 @@ class QLearning:
 
     def agent(self) -> Agent:
         network = self.learner.average.export(1 / self.reward_scale)
-        return Agent(
-            self.design, self.scaling.then(self.learner.scaling), network, self.task.source
-        )
+        scaling, source = self.scaling.then(self.learner.scaling), self.task.source
+        return Agent(self.design, scaling, network, source, advantage_learning=self.widening)
 
     def charge(self, agent: Agent) -> float:
         return 0.0
@@ -88,9 +90,12 @@ class QLearning:
             "actors": self.actors.state(),
             "explorer": self.explorer.state(),
         }
-        return flatten({**counts, **parts, "scaling": self.scaling})
+        rest = {"format": _FORMAT, "widening": self.widening, "scaling": self.scaling}
+        return flatten({**counts, **parts, **rest})
 
     def restore(self, state: Arrays) -> None:
+        if "format" not in state:
+            state = state | flatten({"format": 1, "widening": self._strength(int(state["steps"]))})
         growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
         require_like(state, self.state(), resizable=growing)
         if not all(np.isfinite(array).all() for array in state.values()):
@@ -98,11 +103,13 @@ class QLearning:
         saved, settings = unflatten(state), self.settings
         self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
         self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        self.widening = float(saved["widening"])
         updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
-        if not 0 < self.steps < settings.steps or self.updates != updates or self.reward_scale <= 0:
+        is_midway = 0 < self.steps < settings.steps and self.updates == updates
+        if not (is_midway and self.reward_scale > 0 and 0 <= self.widening < 1):
             raise ValueError("its counts are out of range")
         self.explorer.restore(saved["explorer"])
-        self.learner.restore(saved["learner"])
+        self.learner.restore(saved["learner"], in_units=int(saved["format"]) == 1)
         self.actors.restore(saved["actors"], self.scaling)
 
     def _play(self, count: int, rng: np.random.Generator) -> list[float]:
@@ -125,11 +132,17 @@ class QLearning:
         )
         done = self.steps / settings.steps
         rate = settings.learning_rate * (1 - done * (1 - settings.final_learning_rate))
-        # Wide gaps steady a good policy, but would lock in a first guess.
-        self.learner.update(batch, rate, settings.advantage_learning * min(1.0, 2 * done))
+        strength = self._strength(self.steps)
+        self.learner.update(batch, rate, strength)
         self.updates += 1
         # Early on, the average spans a tenth of the updates so far.
-        self.learner.blend(max(1 / settings.averaging, 10 / (9 + self.updates)))
+        share = max(1 / settings.averaging, 10 / (9 + self.updates))
+        self.learner.blend(share)
+        self.widening += share * (strength - self.widening)
+
+    def _strength(self, steps: int) -> float:
+        """Of advantage learning. Wide gaps steady a good policy, but lock in a first guess."""
+        return self.settings.advantage_learning * min(1.0, 2 * (steps / self.settings.steps))
 
     def _prepare(self, rng: np.random.Generator) -> None:
         """Fit the first weights and the unit of reward to what random play has shown."""
