@@ -63,7 +63,7 @@ def against_published(outcome: Outcome, values: Sequence[float], samples: int) -
 
 def judged(contrasts: list[Contrast]) -> list[Finding]:
     ready = [each for each in contrasts if len(each.first) and len(each.second)]
-    tests = [statistics.mann_whitney(each.first, each.second) for each in ready]
+    tests = [statistics.mann_whitney(each.first, each.second, len(ready)) for each in ready]
     results = iter(zip(tests, statistics.holm([test["p"] for test in tests]), strict=True))
     findings = []
     for claim, theirs, first, second, expected in contrasts:

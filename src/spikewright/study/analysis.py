@@ -126,7 +126,8 @@ def _tests(plan: Plan, cells: list[Row]) -> list[Row]:
             few = len(group) <= _PAIRED_VALUES
             pairs += combinations(group, 2) if few else ((group[0], each) for each in group[1:])
     results = [
-        statistics.mann_whitney(first["scores"], second["scores"]) for first, second in pairs
+        statistics.mann_whitney(first["scores"], second["scores"], len(pairs))
+        for first, second in pairs
     ]
     adjusted, tests = statistics.holm([result["p"] for result in results]), []
     for (first, second), result, p in zip(pairs, results, adjusted, strict=True):

@@ -1,7 +1,7 @@
 """Describing scores over seeds, and testing whether two sets of them differ."""
 
+import math
 from collections.abc import Sequence
-from functools import cache
 from itertools import count
 from typing import Any
 
@@ -13,6 +13,7 @@ stats: Any = import_extra("scipy.stats", "study")
 
 LEVEL = 0.05
 _RESAMPLES, _RESAMPLED_VALUES, _RESAMPLED_FROM = 2000, 2**20, 5
+_COUNTED = 20_000  # The smaller group times both: 100 against 100 take a few tenths of a second.
 
 
 def describe(scores: Sequence[float]) -> dict[str, float | None]:
@@ -56,13 +57,45 @@ def interval(values: Any, statistic: Any, *others: Any) -> tuple[float, float]:
     return float(bounds.low), float(bounds.high)
 
 
-def mann_whitney(first: Sequence[float], second: Sequence[float]) -> dict[str, float]:
-    """Two-sided. The effect is Cliff's delta: from -1 to 1, and positive if `first` is higher."""
+def mann_whitney(
+    first: Sequence[float], second: Sequence[float], tests: int = 1
+) -> dict[str, float]:
+    """Two-sided, by permutation, and fine enough for Holm's correction among so many `tests`.
+
+    The effect is Cliff's delta: from -1 to 1, and positive if `first` is higher.
+    """
     pairs = len(first) * len(second)
     if len({*first, *second}) == 1:
         return {"u": pairs / 2, "p": 1.0, "effect": 0.0}
-    u, p = stats.mannwhitneyu(first, second)
+    ranks = stats.rankdata([*first, *second])
+    groups = ranks[: len(first)], ranks[len(first) :]
+    u, size = groups[0].sum() - len(first) * (len(first) + 1) / 2, len(ranks)
+    if min(map(len, groups)) * size <= _COUNTED:
+        p = _exact_p(min(groups, key=len), ranks)
+    elif len(set(ranks)) == size:
+        p = stats.mannwhitneyu(first, second).pvalue
+    else:
+        p = stats.permutation_test(
+            groups,
+            lambda own, _, axis: own.sum(axis),
+            n_resamples=max(9999, 400 * tests),
+            batch=max(1, _RESAMPLED_VALUES // size),
+            rng=np.random.default_rng(0),
+        ).pvalue
     return {"u": float(u), "p": float(p), "effect": float(2 * u / pairs - 1)}
+
+
+def _exact_p(own: Any, ranks: Any) -> float:
+    """What SciPy's permutation method gives on every permutation, by counting and not listing."""
+    if own.mean() > ranks.mean():  # The lower tail is then the short one, and keeps its digits.
+        own, ranks = len(ranks) + 1 - own, len(ranks) + 1 - ranks
+    observed = round(2 * own.sum())
+    ways = np.zeros((len(own) + 1, observed + 1))  # To choose so many ranks with twice this sum.
+    ways[0, 0] = 1
+    for rank in np.rint(2 * ranks[2 * ranks <= observed]).astype(int):
+        ways[1:, rank:] += ways[:-1, :-rank]
+    shares = ways[-1] / float(math.comb(len(ranks), len(own)))
+    return float(min(2 * shares.sum(), 2 * (1 - shares[:-1].sum()), 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -71,13 +104,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()  # type: ignore[no-any-return]
 
 
-@cache
 def can_tell(first: int, second: int, tests: int) -> bool:
-    """Whether groups of these sizes that do not even overlap would pass, among so many tests.
-
-    Ties can give a smaller p than that, but only because SciPy then approximates.
-    """
-    return mann_whitney(range(first), range(first, first + second))["p"] * tests < LEVEL
+    """Whether groups of these sizes that do not even overlap would pass, among so many tests."""
+    return 2 * tests / math.comb(first + second, first) < LEVEL
 
 
 def seeds_needed(tests: int) -> int:
