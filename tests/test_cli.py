@@ -137,3 +137,20 @@ def test_help_loads_no_heavy_library():
 def test_evaluate_takes_other_arguments_for_the_environment(cli, pole_run):
     line = "evaluate", pole_run.path, "--episodes", 2, "--set", "env.max_episode_steps=7", "--json"
     assert json.loads(cli(*line)[1])["score"] == 7
+
+
+def test_a_narrow_encoding_ends_in_no_traceback(command):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{n}.5,{'猫犬'[n > 19]}\n" for n in range(40)))
+    command.options |= {"encoding": "cp1252"}
+    command.options["env"]["PYTHONIOENCODING"] = "cp1252"
+    result = command("train", "t.csv", "--target", "y", *SMALL)
+    assert (result.returncode, "\\u732b" in result.stdout) == (0, True)
+    assert command("inspect", "猫").stderr.startswith("error: \\u732b does not exist")
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "inspect RUN"])
+def test_a_closed_pipe_ends_quietly(command, pole_run, arguments):
+    command.options["env"].pop("PYTHONUNBUFFERED", None)
+    with command.start(*arguments.replace("RUN", str(pole_run.path)).split()) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)
