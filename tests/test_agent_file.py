@@ -1,6 +1,7 @@
 import copy
 import json
 import math
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import safetensors.numpy
-from toys import Sign, brief
+from test_table_files import frame
+from toys import Side, Sign, brief, quick
 
 import spikewright as sw
 from spikewright import storage
@@ -75,8 +77,8 @@ def test_content_is_checked_before_a_kernel_sees_it(pole_run, change, cause):
 
 
 def test_other_files_are_told_apart(pole_run):
-    with pytest.raises(sw.SpikewrightError, match=r"version 2.*upgrade"):
-        sw.load(rewritten(pole_run.agent, lambda *_: None, version=2))
+    with pytest.raises(sw.SpikewrightError, match=r"version 3.*upgrade"):
+        sw.load(rewritten(pole_run.agent, lambda *_: None, version=3))
     with pytest.raises(sw.SpikewrightError, match="no Spikewright agent"):
         sw.load(pole_run.path / "checkpoint.safetensors")
 
@@ -112,3 +114,43 @@ def test_an_agent_knows_whether_its_own_neuron_has_changed():
     defined(2.0)
     with pytest.raises(sw.SpikewrightError, match="equations of the neuron 'own' have changed"):
         sw.load(run)
+
+
+def test_a_plain_reset_goes_on_to_fresh_draws_that_follow_from_the_last_seed():
+    method = brief(steps=300, convolutions=[(4, 4, 4)])
+    trained = sw.train(Side, method, decoder={"name": "greedy", "epsilon": 1.0}).agent
+
+    def episodes(*seeds):
+        agent, image = copy.copy(trained), np.zeros((12, 12), np.uint8)
+        return [agent.reset(seed) or tuple(agent.act(image) for _ in range(40)) for seed in seeds]
+
+    played = episodes(None, None, 7, None, None)
+    assert len(set(played)) == 5
+    assert played[:2] == episodes(0, None)
+    assert played[2:] * 2 == episodes(7, None, None, 7, None, None)
+
+
+@pytest.mark.parametrize("data", ["home/alice/My Data", "scratch/alice"])
+def test_an_agent_names_no_local_folder_and_still_finds_its_table(tmp_path, monkeypatch, data):
+    monkeypatch.setenv("HOME", str(tmp_path / "home/alice"))
+    monkeypatch.setenv("LOGNAME", "alice")
+    Path(data).mkdir(parents=True)
+    frame().to_csv(f"{data}/t.csv", index=False)
+    run = sw.train(f"{data}/t.csv", quick(generations=1), target="kind", out="runs/a")
+    run.agent.save("runs/near.safetensors")
+    shutil.move("runs/a", "moved")
+    monkeypatch.chdir(tmp_path.parent)
+    for file in (tmp_path / "moved/agent.safetensors", tmp_path / "runs/near.safetensors"):
+        assert b"alice" not in file.read_bytes()
+        assert tmp_path.name.encode() not in file.read_bytes()
+        assert sw.evaluate(file).score == sw.Run(tmp_path / "moved").score
+
+
+def test_a_file_among_an_environments_arguments_is_kept_out_too(tmp_path):
+    Path("arm.xml").touch()
+    given = {"model": str(tmp_path / "arm.xml"), "topic": "/camera/left/image"}
+    run = sw.train(lambda **_: Sign(), quick(generations=1), env_kwargs=given, threads=1)
+    run.agent.save("runs/near.safetensors")
+    for file in (run.path / "agent.safetensors", Path("runs/near.safetensors")):
+        assert tmp_path.name.encode() not in file.read_bytes()
+        assert sw.load(file).source.env == given

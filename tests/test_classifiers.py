@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from test_decisions import ENCODERS
 from test_table_files import frame
+from toys import interrupt
 
 import spikewright as sw
 from spikewright.sklearn import SpikingClassifier
@@ -131,7 +133,7 @@ def test_a_batch_gets_the_classes_of_single_decisions(encoder, decoder):
     agent, (X, _) = sw.train("wine", method, encoder=encoder, decoder=decoder).agent, WINE
     classes = agent.classify(X)
     assert classes.tolist() == [agent.act(row) for row in X]
-    assert np.array_equal(classes, agent.predict_proba(X).argmax(axis=1))
+    assert np.array_equal(classes, (np.log(agent.predict_proba(X)) - agent.offsets).argmax(axis=1))
     assert len(set(classes)) > 1
 
 
@@ -158,8 +160,38 @@ def test_a_rare_class_is_not_given_up():
     X = rng.normal(size=(6000, 3)) + y[:, None]
     X, unseen, y, truth = train_test_split(X, y, test_size=0.5, random_state=0)
     ours = SpikingClassifier(random_state=0).fit(X, y).predict(unseen)
-    assert metrics.recall_score(truth, ours) > 0.45
+    assert metrics.recall_score(truth, ours) > 0.5
     assert metrics.recall_score(truth, LogisticRegression().fit(X, y).predict(unseen)) < 0.25
+
+
+@pytest.mark.parametrize("shares", [(0.95, 0.05), (0.8, 0.17, 0.03)])
+def test_probabilities_follow_the_real_frequencies_even_in_an_unfinished_run(shares):
+    rng = np.random.default_rng(0)
+    y = rng.choice(len(shares), 8000, p=shares)
+    X = rng.normal(size=(8000, 3)) + np.eye(3)[y]
+    pd.DataFrame(X[:3000], columns=[*"abc"]).assign(y=y[:3000]).to_csv("t.csv", index=False)
+    method = sw.NEAT(generations=4, population=16, validate_every=1)
+    with pytest.raises(KeyboardInterrupt):
+        sw.train("t.csv", method, target="y", out="run", callback=interrupt)
+    for agent in (sw.load("run"), sw.resume("run").agent):
+        chances = agent.predict_proba(X[3000:])
+        assert chances.mean(axis=0) == pytest.approx(np.bincount(y[:3000]) / 3000, abs=0.007)
+        assert metrics.log_loss(y[3000:], chances) < metrics.log_loss(y[3000:], [shares] * 5000)
+        rare = len(shares) - 1
+        assert (agent.classify(X[3000:]) == rare).sum() > (chances.argmax(axis=1) == rare).sum()
+
+
+def test_equal_rows_get_one_label_where_ties_are_drawn_by_lot():
+    agent = sw.train("iris", BRIEF, decoder=sw.Voting(ties="random")).agent
+    cohort = agent.evolved()
+    silent = sw.Agent.of(
+        replace(cohort, weights=cohort.weights * 0, bias=cohort.bias * 0), agent.source
+    )
+    rows = np.random.default_rng(0).normal(size=(900, 4))
+    classes = silent.classify(rows)
+    assert np.array_equal(classes[::-1], silent.classify(rows[::-1]))
+    assert np.array_equal(classes, silent.predict_proba(rows).argmax(axis=1))
+    assert np.bincount(classes).min() > 250
 
 
 def test_evolution_finds_what_its_linear_start_cannot():

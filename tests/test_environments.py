@@ -12,6 +12,7 @@ from toys import Quiz, Sign, quick
 import spikewright as sw
 from spikewright.scaling import learn_scaling, spanning_scaling
 from spikewright.spaces import Observations
+from spikewright.tasks.source import Source
 
 UNIT = spaces.Box(-1, 1, (1,))
 BINARY = spaces.Discrete(2)
@@ -138,7 +139,28 @@ def test_an_endless_episode_is_cut_with_a_warning():
 
     method = quick(population=2, generations=1, episodes=1, validation_episodes=1, test_episodes=1)
     with pytest.warns(UserWarning, match="no time limit"):
-        assert sw.train(lambda: Endless(Sign()), method, threads=1).score == 10_000
+        summary = sw.train(lambda: Endless(Sign()), method, threads=1).summary()
+    assert (summary["score"], summary["cut_episodes"]) == (10_000, 1)
+
+
+@pytest.mark.filterwarnings("ignore:the environment has no time limit")
+def test_a_long_episode_is_scored_to_its_end():
+    class Long(Sign):
+        def step(self, action):
+            self.asked += 1
+            return self.shown, 1, self.asked == 12_000, False, {}
+
+    result = sw.evaluate(sw.train(Sign, quick(generations=1)), 2, env=Long, threads=1)
+    assert (result.score, result.cut) == (12_000, 0)
+
+
+def test_a_bare_game_is_played_at_the_pace_of_the_id_that_an_agent_knows():
+    source = Source(task="PongNoFrameskip-v4")
+    by_id = source.maker()()
+    bare = source.maker(lambda: gym.make("PongNoFrameskip-v4"))()
+    for env in (by_id, bare):
+        env.reset(seed=0)
+    assert bare.step(0)[4]["episode_frame_number"] == by_id.step(0)[4]["episode_frame_number"]
 
 
 def test_an_agent_refuses_an_environment_with_other_spaces(pole_run):

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from toys import Side, Sign, brief, quick
 
 import spikewright as sw
 from spikewright import figures
+from spikewright.study.tables import write_tables
 
 HOSTILE = "<script>x=1</script>$a^$"
 
@@ -121,3 +124,22 @@ def test_the_potentials_fill_their_figure(pole_run):
     figure = figures.potentials(pole_run)
     figures.save(figure, "potentials.svg")
     assert sum(axes.get_position().height for axes in figure.axes) > 0.55
+
+
+def test_reports_and_tables_name_no_local_folder(tmp_path):
+    tables = [tmp_path / "alice's data" / name / "t.csv" for name in ("one", "other")]
+    for table in tables:
+        table.parent.mkdir(parents=True)
+        frame().to_csv(table, index=False)
+    method, vary = quick(generations=1), {"task": list(map(str, tables))}
+    study = sw.compare(tables[0], method, target="kind", vary=vary, seeds=1, workers=1, out="study")
+    first, second = (study.path / record.name for record in study.records)
+    failed = {"status": "failed", "error": f"cannot read '{tables[1]}'; move it to {tables[0]}"}
+    second.with_suffix(".json").write_text(json.dumps(failed))
+    write_tables(study := sw.Study("study"))
+    tables[0].unlink()
+    pages = [sw.report(study).path, sw.report(first).path]
+    assert "left out" in pages[1].read_text()
+    assert "cannot read 't.csv'; move it to t.csv" in Path("study/tables.md").read_text()
+    for file in (*pages, *Path("study").glob("*.csv"), *Path("study").glob("[st][ua]*")):
+        assert not re.search("alice|pytest", file.read_text()), file

@@ -120,3 +120,14 @@ def test_the_results_page_has_the_verdicts_of_the_result_files():
 
     results_page.write(Path())
     assert verdicts_in(Path()) == verdicts_in(results_page.ROOT / "docs")
+
+
+def test_results_are_refused_once_a_default_has_changed():
+    options = {"only": "published/iris/temporal-voting/izhikevich", "settings": {"generations": 1}}
+    sw.reproduce("neuron-coding", "out", seeds=1, workers=1, **options)
+    (file,) = Path("out/results").rglob("*.jsonl")
+    file.write_text(
+        file.read_text().replace('"method.population":"50"', '"method.population":"40"')
+    )
+    with pytest.raises(sw.SpikewrightError, match="population = 40, which now is 50"):
+        sw.reproduce("neuron-coding", "out", seeds=2, workers=1, **options)

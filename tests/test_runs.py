@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -182,6 +183,61 @@ def test_a_factorys_run_resumes_once_the_factory_is_supplied():
     with pytest.raises(sw.SpikewrightError, match="differ"):
         sw.resume("run", env="CartPole-v1")
     assert outcome(sw.resume("run", env=Sign)) == outcome(sw.train(Sign, quick()))
+
+
+def paused(env, **changes):
+    with pytest.raises(KeyboardInterrupt):
+        sw.train(env, quick(validate_every=1, **changes), out="run", callback=interrupt, threads=1)
+
+
+def pole(limit=60, reward=1.0, **physics):
+    env = gym.make("CartPole-v1", max_episode_steps=limit)
+    vars(env.unwrapped).update(physics)
+    return gym.wrappers.TransformReward(env, lambda each: each * reward)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"gravity": 9.9}, "observations"),
+        ({"reward": 0.5}, "rewards"),
+        ({"limit": 70}, "time limit"),
+    ],
+)
+def test_a_changed_environment_is_refused_and_a_rounded_one_is_not(change, cause):
+    paused(pole)
+    with pytest.raises(sw.SpikewrightError, match=f"environment has changed.*{cause}"):
+        sw.resume("run", env=lambda: pole(**change))
+    assert sw.resume("run", env=lambda: pole(gravity=9.8 * (1 + 1e-7)), threads=1).score > 0
+
+
+def test_a_change_that_only_skill_reaches_is_refused():
+    class Bonus(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return observation, reward + 1000 * rest[1], *rest
+
+    paused(lambda: pole(100), population=100)
+    with pytest.raises(sw.SpikewrightError, match="champion's score"):
+        sw.resume("run", env=lambda: Bonus(pole(100)))
+
+
+@pytest.mark.parametrize("champion", ["validation", "fitness"])
+def test_without_a_record_of_the_environment_the_champion_is_scored_again(champion):
+    paused(pole, champion=champion)
+    with storage.unpack(file := Path("run/checkpoint.safetensors"), "checkpoint", 2) as saved:
+        del saved[0]["behaviour"]
+    file.write_bytes(storage.pack("checkpoint", 1, *saved))
+    assert sw.resume("run", env=lambda: pole(reward=0.01), threads=1).progress.champion_score < 1
+
+
+@pytest.mark.filterwarnings("ignore:the environment does not repeat")
+def test_an_environment_that_does_not_repeat_itself_resumes():
+    def noisy():
+        return gym.wrappers.TransformReward(Sign(), lambda each: each + np.random.random())
+
+    paused(noisy)
+    assert sw.resume("run", env=noisy, threads=1).score > 0
 
 
 def test_nothing_of_the_users_is_overwritten(pole_run):

@@ -281,3 +281,19 @@ def test_a_function_cannot_pass_for_another_task():
     sw.compare(lambda: Sign(), quick(generations=1), seeds=1, workers=1, out="study")
     with pytest.raises(sw.SpikewrightError, match="the task has changed"):
         sw.compare(lambda: gym.make("CartPole-v1"), quick(generations=1), seeds=2, out="study")
+
+
+def test_a_study_refuses_an_environment_that_plays_otherwise_and_format_1_goes_on():
+    def go(seeds, scale):
+        def make():
+            return gym.wrappers.TransformReward(Sign(), lambda reward: reward * scale)
+
+        return sw.compare(make, quick(generations=1), seeds=seeds, workers=1, out="study")
+
+    go(1, 1)
+    with pytest.raises(sw.SpikewrightError, match="the task has changed"):
+        go(2, 10)
+    stored = json.loads((file := Path("study/study.json")).read_text())
+    del stored["behaviours"]
+    file.write_text(json.dumps(stored | {"format": 1}))
+    assert go(2, 1).summary()["finished"] == 2

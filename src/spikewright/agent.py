@@ -17,7 +17,9 @@ from spikewright.network import Network
 from spikewright.neurons import Neuron
 from spikewright.scaling import Scaling
 from spikewright.schema import Schema
+from spikewright.seeds import stream
 from spikewright.settings import Settings
+from spikewright.tasks import paths
 from spikewright.tasks.source import Factory, Source
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ class Agent:
     """How strong that was in training. It widened the gaps between the network's Q-values."""
     seen_rows: NDArray[np.uint64] | None = None
     """For a classifier, a sorted hash of each row that it was trained or validated on."""
+    offsets: tuple[float, ...] | None = None
+    """For unbalanced classes, what is added to each one's log-probability."""
 
     def __post_init__(self) -> None:
         design, network, features = self.design, self.network, self.design.observations.size
@@ -76,6 +80,10 @@ class Agent:
             raise SpikewrightError("the network has too few neurons for its inputs and outputs")
         if not 0 < self.sharpness < 1e6:
             raise SpikewrightError("a classifier's sharpness must be a positive number")
+        if self.offsets is not None and (
+            len(self.offsets) != len(self.schema.labels) or not np.isfinite(self.offsets).all()
+        ):
+            raise SpikewrightError("a classifier's offsets must be one number for each class")
         if not 0 <= self.advantage_learning < 1:
             raise SpikewrightError("the strength of advantage learning must lie from 0 to 1")
         seen = self.seen_rows
@@ -84,8 +92,16 @@ class Agent:
         self.scaling.require_features(features)
 
     def reset(self, seed: int | None = None) -> None:
-        """Start an episode. The seed decides any random spikes, ties or actions."""
-        self._controller.reset(seed or 0)
+        """Start an episode. The seed decides any random spikes, ties or actions.
+
+        Without one, they are fresh draws that follow from the last seed, which at first is 0.
+        """
+        state = vars(self)
+        last, count = state.get("_episode", (0, 0 if "_controller" in state else -1))
+        last, count = state["_episode"] = (last, count + 1) if seed is None else (int(seed), 0)
+        self._controller.reset(
+            int(stream(last % 2**64, "episodes", count).integers(2**31)) if count else last
+        )
 
     def act(self, observation: Any) -> Any:
         """The action for `observation`, ready for `env.step`."""
@@ -96,7 +112,7 @@ class Agent:
         if not self.design.is_deep:
             raise SpikewrightError("only an agent from dqn has Q-values; use act")
         values: NDArray[np.float32] = self._controller.values(observation)
-        return values + np.float32(self.advantage_learning) * (values.max() - values)
+        return np.asarray(values + np.float32(self.advantage_learning) * (values.max() - values))
 
     @property
     def schema(self) -> Schema:
@@ -113,12 +129,13 @@ class Agent:
 
     def classify(self, rows: Any) -> NDArray[np.intp]:
         """The same, as places in `schema.labels`."""
-        return classifying.classes(*self._batch(rows))[0]  # type: ignore[no-any-return]
+        return classifying.classes(*self._batch(rows), None)[0]  # type: ignore[no-any-return]
 
     def predict_proba(self, rows: Any) -> NDArray[np.float64]:
-        """[row, class]"""
-        evidence = classifying.evidence(*self._batch(rows))[0]
-        return np.exp(classifying.log_probabilities(evidence, self.sharpness).T)
+        """[row, class], at the classes' real frequencies. `predict` favours rare ones more."""
+        evidence = classifying.evidence(*self._batch(rows), None)[0]
+        logits = evidence * self.sharpness + np.reshape(self.offsets or 0.0, (-1, 1))
+        return np.exp(classifying.log_probabilities(logits, 1.0).T)
 
     def _batch(self, rows: Any) -> tuple[Cohort, NDArray[np.float64], NDArray[np.intp]]:
         schema = self.schema
@@ -135,9 +152,9 @@ class Agent:
         return self.source.with_arguments(arguments).maker(self.factory)()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        storage.write_atomically(
-            storage.user_path(path), storage.pack("agent", FORMAT_VERSION, *self.state())
-        )
+        file, (header, arrays) = storage.user_path(path), self.state()
+        header["source"] = paths.shareable(self.source, file.parent).describe()
+        storage.write_atomically(file, storage.pack("agent", FORMAT_VERSION, header, arrays))
 
     @cached_property
     def _controller(self) -> Any:
@@ -191,6 +208,7 @@ class Agent:
             "source": self.source.describe(),
             "activity": self.activity and self.activity.describe(),
             **({"sharpness": self.sharpness} if self.design.observations.table else {}),
+            **({"offsets": self.offsets} if self.offsets else {}),
         }
         if type(self.design.neuron).__module__ != Neuron.__module__:
             header["response"] = self.design.neuron.response()
@@ -223,6 +241,7 @@ class Agent:
             sharpness=header.get("sharpness", 1.0),
             advantage_learning=header["advantage_learning"],
             seen_rows=saved.get("seen_rows"),
+            offsets=tuple(map(float, header.get("offsets", ()))) or None,
         )
 
 
@@ -248,4 +267,6 @@ def load(path: str | os.PathLike[str], *, env: Factory | None = None) -> Agent:
             f"{path} holds no agent; give one run's folder, and resume it if it is unfinished"
         )
     with storage.unpack(file, "agent", FORMAT_VERSION) as (header, arrays):
-        return dataclasses.replace(Agent.restore(header, arrays), factory=env)
+        agent = Agent.restore(header, arrays)
+        source = paths.located(agent.source, file.parent)
+        return dataclasses.replace(agent, source=source, factory=env)

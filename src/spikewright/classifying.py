@@ -1,6 +1,7 @@
 """From the output spikes under many rows to classes, and to their probabilities."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,29 +22,39 @@ _SHARPNESSES = 2.0 ** np.arange(-5, 4.1, 0.25)
 
 
 def classes(
-    cohort: Cohort, features: Floats, rows: NDArray[np.intp], seed: int = 0, share: Sharing = map
+    cohort: Cohort,
+    features: Floats,
+    rows: NDArray[np.intp],
+    seed: int | None = 0,
+    share: Sharing = map,
 ) -> NDArray[np.intp]:
-    """[network, row]"""
+    """[network, row]. With no seed, a row's values decide its lots, so that equal rows agree."""
+    if seed is None and _draws_lots(cohort):
+        return np.asarray(evidence(cohort, features, rows, seed, share).argmax(axis=1))
 
     def choose(job: Cohort, own: NDArray[np.intp]) -> NDArray[np.intp]:
-        return classify(job, features, own, seed, False)[0].astype(np.intp)
+        return classify(job, features, own, seed or 0, False)[0].astype(np.intp)
 
     return _in_jobs(choose, cohort, rows, share)
 
 
 def evidence(
-    cohort: Cohort, features: Floats, rows: NDArray[np.intp], seed: int = 0, share: Sharing = map
+    cohort: Cohort,
+    features: Floats,
+    rows: NDArray[np.intp],
+    seed: int | None = 0,
+    share: Sharing = map,
 ) -> Floats:
     """[network, class, row]: the decoder's tally, plus under 1 for what would break a tie."""
     design = cohort.design
-    by_lot = isinstance(design.decoder, Contest) and design.decoder.ties == "random"
     rest, unit = design.neuron.rest()[0], design.neuron.units.potential
 
     def grade(job: Cohort, own: NDArray[np.intp]) -> Floats:
-        standings = classify(job, features, own, seed, True)[1]
+        standings = classify(job, features, own, seed or 0, True)[1]
         tally, tiebreak = standings[:, :, 0], standings[:, :, 1].astype(np.float64)
-        if by_lot:
-            return tally + tiebreak / (2 * LOT_MODULUS)
+        if _draws_lots(cohort):
+            lots = _lots_of(features[own], tally.shape[1]) if seed is None else tiebreak
+            return tally + lots / (2 * LOT_MODULUS)
         rise = tiebreak - design.group * rest
         return np.asarray(tally + 0.5 * rise / (design.group * unit + np.abs(rise)))
 
@@ -80,6 +91,20 @@ def best_sharpness(
         rising = fit(_SHARPNESSES[middle + 1]) > fit(_SHARPNESSES[middle])
         low, high = (middle + 1, high) if rising else (low, middle)
     return float(_SHARPNESSES[low]), fit(_SHARPNESSES[low])
+
+
+def _draws_lots(cohort: Cohort) -> bool:
+    return isinstance(decoder := cohort.design.decoder, Contest) and decoder.ties == "random"
+
+
+def _lots_of(features: Floats, classes: int) -> Floats:
+    """[class, row]"""
+    values = np.ascontiguousarray(features, np.float64) + 0.0  # Or -0.0 would differ from 0.0.
+    keys = np.array([zlib.crc32(row.tobytes()) for row in values], np.uint64)
+    lots = keys + (np.arange(classes, dtype=np.uint64)[:, None] << 32)
+    for _ in range(3):
+        lots = (lots ^ lots >> 31) * np.uint64(0x9E3779B97F4A7C15)
+    return (lots >> 33).astype(np.float64)
 
 
 def _in_jobs(

@@ -27,6 +27,7 @@ from spikewright.run import Run, is_run
 from spikewright.study import Study, tables
 from spikewright.study.folder import STUDY_FILE
 from spikewright.study.tables import Grid
+from spikewright.tasks.paths import without_folders
 from spikewright.tasks.source import Factory
 
 
@@ -72,18 +73,20 @@ def report(
             f"{_task(run.experiment.task)}: {run.experiment.neuron.name}",
             list(_of_run(run, env)),
         )
-        settings = run.experiment.to_toml()
+        settings = run.experiment.describe()
     elif (source / STUDY_FILE).exists():
         study = Study(source)
         title, parts, settings = (
             _title(study),
             list(_of_study(study)),
-            tomli_w.dumps(study.plan.describe()),
+            study.plan.describe(),
         )
     else:
         raise SpikewrightError(f"{folder} holds no run or study; give the folder of one")
     page.parent.mkdir(parents=True, exist_ok=True)
-    storage.write_atomically(page, _html(title, parts, settings).encode())
+    storage.write_atomically(
+        page, _html(title, parts, tomli_w.dumps(without_folders(settings))).encode()
+    )
     files = []
     for plate in (part for part in parts if isinstance(part, Plate) and figures is not None):
         name = re.sub(r"\W+", "-", plate.title.lower())
@@ -141,7 +144,7 @@ def _of_run(run: Run, env: str | Factory | None) -> Iterator[Part]:
     try:
         yield from _in_play(run, env)
     except SpikewrightError as error:
-        yield f"The figures of the agent in play are left out: {error}."
+        yield f"The figures of the agent in play are left out: {without_folders(str(error))}."
 
 
 def _in_play(run: Run, env: str | Factory | None) -> Iterator[Part]:
@@ -164,7 +167,9 @@ def _in_play(run: Run, env: str | Factory | None) -> Iterator[Part]:
 
 
 def _of_study(study: Study) -> Iterator[Part]:
-    summary = study.summary()
+    summary = without_folders(study.summary())
+    for failure in summary["failures"] if study.plan.paths_in_names else ():
+        failure["run"] = re.sub(r"(?<=^runs/)(\d+)[^/]*", r"\1-…", failure["run"])
     yield "Runs: {finished:,} finished, {failed:,} failed, {pending:,} to come.".format(**summary)
     if "note" in summary:
         yield f"{summary['note'].capitalize()}."

@@ -6,10 +6,13 @@ from typing import Any
 
 from spikewright import storage
 from spikewright.errors import SpikewrightError
+from spikewright.experiment import assign
 from spikewright.reproduction.deep_measures import measure
 from spikewright.reproduction.protocol import Arm, Outcome, Row
 from spikewright.run import Run
 from spikewright.study import Study
+from spikewright.tasks.paths import without_folders
+from spikewright.training.resolving import Resolver
 
 _KEPT = ("score", "champion_score", "validation", "seconds", "synapses", "synaptic_operations")
 
@@ -22,12 +25,20 @@ def read(folder: Path, arm: Arm, as_run: bool = False) -> Outcome:
         header, *rows = map(json.loads, file.read_bytes().splitlines())
     except ValueError as error:
         raise SpikewrightError(f"cannot read {file} ({error}); delete it") from None
+    resolved = header.pop("resolved", None)
     if as_run:
         arm = arm._replace(**header)
     if header != _header(arm):
         raise SpikewrightError(
             f"{file} is from other settings; repeat its command, or choose another folder"
         )
+    if resolved and not as_run:
+        now = _resolved(arm)
+        for name in (name for name in resolved if now.get(name, resolved[name]) != resolved[name]):
+            raise SpikewrightError(
+                f"{file} is from runs with {name} = {resolved[name]}, which now is {now[name]}; "
+                "choose another folder"
+            )
     return Outcome(arm, *([row for row in rows if kind in row] for kind in ("seed", "trial")))
 
 
@@ -47,10 +58,11 @@ def write(folder: Path, arm: Arm, study: Study) -> None:
         figures = record.result.figures
         rows[number] = {kind: number, **{name: figures[name] for name in _KEPT if name in figures}}
         if not figures:
-            rows[number]["error"] = record.result.error
+            rows[number]["error"] = without_folders(record.result.error)
         elif (run := Run(study.path / record.name)).experiment.method.name == "dqn":
             rows[number] |= measure(run)
-    lines = [_header(arm), *(_rounded(own[n]) for own in (trials, runs) for n in sorted(own))]
+    header = _header(arm) | {"resolved": _resolved(arm)}
+    lines = [header, *(_rounded(own[n]) for own in (trials, runs) for n in sorted(own))]
     _file(folder, arm).parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(
         _file(folder, arm),
@@ -64,6 +76,14 @@ def _file(folder: Path, arm: Arm) -> Path:
 
 def _header(arm: Arm) -> Row:
     return {"task": arm.task, "settings": arm.settings, "trials": arm.trials}
+
+
+def _resolved(arm: Arm) -> Row:
+    """Every setting, since a preset or a default may change under the same arm."""
+    with Resolver(None, threads=1) as resolver:
+        experiment = resolver.check(assign({"task": arm.task}, arm.settings))
+    parts = {k: v for k, v in experiment.describe().items() if isinstance(v, dict)}
+    return {f"{part}.{k}": json.dumps(v) for part, own in parts.items() for k, v in own.items()}
 
 
 def _rounded(value: Any) -> Any:

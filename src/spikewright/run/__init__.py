@@ -17,6 +17,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.evaluation.rows import Classification
 from spikewright.experiment import Experiment, read_draft
 from spikewright.settings import Settings
+from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.source import Factory
 
 FORMAT_VERSION = 2
@@ -42,6 +43,8 @@ class Progress(Settings):
     score: float | None = None
     """The champion's mean return on test episodes, or its accuracy on test rows, at the end."""
     classification: Classification | None = None
+    cut_episodes: NonNegativeInt | None = None
+    """Test episodes that had no end and no time limit."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Checkpoint:
     champion: Agent | None
     metrics_bytes: int = 0
     spans: tuple[journal.Span, ...] = ()
+    behaviour: Behaviour | None = None
+    """Of the environment when training began."""
 
 
 class Run:
@@ -154,6 +159,7 @@ class Run:
                 agent,
                 length,
                 tuple((int(first), int(end)) for first, end in header["journal"]),
+                Behaviour(**header["behaviour"]) if header.get("behaviour") else None,
             )
 
 

@@ -87,6 +87,7 @@ class RunWriter:
             "champion": description,
             "metrics_bytes": self._metrics_bytes,
             "journal": self._spans,
+            "behaviour": checkpoint.behaviour and checkpoint.behaviour.describe(),
         }
         arrays = storage.flatten({"trainer": checkpoint.trainer, "champion": arrays})
         storage.write_atomically(

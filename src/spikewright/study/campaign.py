@@ -1,5 +1,7 @@
 """The runs of one cell: its trials, and then its seeds."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from spikewright.study.jobs import Job, Result
 from spikewright.study.plan import Cell, Plan
 from spikewright.study.search import Search
 from spikewright.study.space import usual_space
+from spikewright.tasks.behaviour import Behaviour
+from spikewright.tasks.environment import EnvironmentTask
 from spikewright.training import draft_of
 from spikewright.training.resolving import Resolver
 
@@ -24,6 +28,14 @@ class Campaign:
         self._folder, self._plan, self._cell, self._resolver = folder, plan, cell, resolver
         self._draft, self._for_trials = _draft_of(plan.base, cell), dict[str, Any]()
         experiment = resolver.check(self._draft)
+        task = resolver.task_of(experiment)
+        self.behaviours: dict[str, Behaviour] = {}
+        """Of its environment, under a digest of its name and arguments."""
+        if isinstance(task, EnvironmentTask):
+            name = json.dumps(
+                [experiment.task, self._draft.get("env")], sort_keys=True, default=str
+            )
+            self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
         self._begun, self._told = 0, 0
         self._settings: dict[int, dict[str, Any]] = {}
         self._results: dict[int, Result] = {}

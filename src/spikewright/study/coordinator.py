@@ -37,9 +37,9 @@ def carry_out(
         queues = []
         for folder, (plan, campaigns, digests) in zip(plans, checked, strict=True):
             in_flight = plan.in_flight or max(_LEAST_IN_FLIGHT, -(-pool.size // len(campaigns)))
-            writer = held.enter_context(
-                StudyWriter.open(folder, plan.model_copy(update={"in_flight": in_flight}), digests)
-            )
+            plan = plan.model_copy(update={"in_flight": in_flight})
+            behaviours = {key: own for each in campaigns for key, own in each.behaviours.items()}
+            writer = held.enter_context(StudyWriter.open(folder, plan, digests, behaviours))
             queues.append(_Queue(writer, campaigns))
         try:
             _dispatch(queues, pool, progress, on_finish)

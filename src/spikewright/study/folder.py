@@ -14,8 +14,9 @@ from spikewright.experiment import Experiment
 from spikewright.run.creating import locked
 from spikewright.study.jobs import Job, Result
 from spikewright.study.plan import Cell, Plan
+from spikewright.tasks.behaviour import Behaviour
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STUDY_FILE = "study.json"
 RESULT_FILES = (
     "summary.json",
@@ -98,20 +99,25 @@ class StudyWriter:
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path, plan: Plan, digests: dict[str, str]) -> Iterator[Self]:
-        """`digests` are those of its tasks."""
+    def open(
+        cls, folder: Path, plan: Plan, digests: dict[str, str], behaviours: dict[str, Behaviour]
+    ) -> Iterator[Self]:
+        """`digests` are those of its tasks, and `behaviours` those of its environments."""
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
             if earlier := earlier_plan(folder):
                 plan.continuing(earlier, folder)
-                if _read(folder / STUDY_FILE, lambda stored: stored["tasks"]) != digests:
+                tasks, known = _read(folder / STUDY_FILE, _tasks_in)
+                if tasks != digests or any(
+                    now.change_from(known.get(key, now)) for key, now in behaviours.items()
+                ):
                     raise SpikewrightError(
                         f"the task has changed since {folder} was begun; choose another folder"
                     )
-            _write(
-                folder / STUDY_FILE,
-                {"format": FORMAT_VERSION, "plan": plan.describe(), "tasks": digests},
-            )
+                behaviours = behaviours | known
+            stored = {"format": FORMAT_VERSION, "plan": plan.describe(), "tasks": digests}
+            played = {key: each.describe() for key, each in behaviours.items()}
+            _write(folder / STUDY_FILE, stored | {"behaviours": played})
             for name in RESULT_FILES:  # They would claim that the study is complete.
                 (folder / name).unlink(missing_ok=True)
             yield cls(folder, plan)
@@ -145,7 +151,12 @@ def earlier_plan(folder: Path) -> Plan | None:
 
 def _plan_in(stored: dict[str, Any]) -> Plan:
     storage.require_version(stored["format"], FORMAT_VERSION)
-    return Plan(**stored["plan"])
+    return Plan(**stored["plan"] | ({"paths_in_names": True} if stored["format"] == 1 else {}))
+
+
+def _tasks_in(stored: dict[str, Any]) -> tuple[dict[str, str], dict[str, Behaviour]]:
+    played = dict(stored.get("behaviours", {}))
+    return stored["tasks"], {key: Behaviour(**each) for key, each in played.items()}
 
 
 def _result(folder: Path, name: str) -> Result | None:

@@ -14,6 +14,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.experiment import setting_name
 from spikewright.settings import Settings
 from spikewright.study.space import Dimension
+from spikewright.tasks.paths import without_folders
 
 MAX_RUNS = 1_000_000
 
@@ -25,6 +26,7 @@ class Cell(NamedTuple):
     values: dict[str, str]
     """Of each varied setting, as a table shows it."""
     chosen: dict[str, Any]
+    slug: str
 
     @property
     def label(self) -> str:
@@ -33,11 +35,6 @@ class Cell(NamedTuple):
     def name(self, kind: str, number: int) -> str:
         """The folder of one of its runs, by `seed` or `trial`."""
         return f"runs/{self.slug}/{kind}-{number}"
-
-    @property
-    def slug(self) -> str:
-        words = re.sub(r"[^a-z0-9.]+", "-", "-".join(self.values.values()).lower())
-        return f"{self.number + 1}-{words[:60]}".strip("-.")
 
 
 class Plan(Settings):
@@ -50,6 +47,8 @@ class Plan(Settings):
     space: dict[str, Dimension] | None = None
     in_flight: int | None = Field(None, ge=1)
     threshold: float | None = None
+    paths_in_names: bool = False
+    """Whether a cell's folder is named after the whole of a varied path, as in format 1."""
 
     @field_validator("vary", "baseline", "space", mode="before")
     @classmethod
@@ -96,10 +95,14 @@ class Plan(Settings):
 
     @cached_property
     def cells(self) -> list[Cell]:
-        grid = (
-            dict(zip(self.vary, own, strict=True)) for own in itertools.product(*self.vary.values())
-        )
-        return [Cell(n, {k: shown(v) for k, v in own.items()}, own) for n, own in enumerate(grid)]
+        cells, labels = [], {key: _labels(values) for key, values in self.vary.items()}
+        for number, own in enumerate(itertools.product(*self.vary.values())):
+            chosen = dict(zip(self.vary, own, strict=True))
+            values = {key: labels[key][shown(value)] for key, value in chosen.items()}
+            name = "-".join(map(shown, own) if self.paths_in_names else values.values())
+            words = re.sub(r"[^a-z0-9.]+", "-", name.lower())
+            cells.append(Cell(number, values, chosen, f"{number + 1}-{words[:60]}".strip("-.")))
+        return cells
 
     @property
     def seed(self) -> int:
@@ -109,7 +112,8 @@ class Plan(Settings):
     def reference(self) -> tuple[str, str] | None:
         """The setting and the value by which scores are normalised."""
         first = {key: values[0] for key, values in self.vary.items() if key != "task"}
-        return next(((key, shown(value)) for key, value in (self.baseline or first).items()), None)
+        chosen = (self.baseline or first).items()
+        return next(((key, _labels(self.vary[key])[shown(value)]) for key, value in chosen), None)
 
     def continuing(self, earlier: "Plan", folder: Path) -> Self:
         """This plan as the sequel of a folder's. It may add seeds, or trials that end a study."""
@@ -119,6 +123,7 @@ class Plan(Settings):
                 for name in ("in_flight", "threshold", "baseline")
                 if getattr(self, name) in (None, {})
             }
+            | {"paths_in_names": earlier.paths_in_names}
         )
         growing = "seeds" if self.seeds and earlier.seeds else "trials"
         for name in ("base", "vary", "seeds", "trials", "space", "in_flight"):
@@ -138,7 +143,17 @@ class Plan(Settings):
         return ours
 
     def describe(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True)
+        unused = None if self.paths_in_names else {"paths_in_names"}
+        return self.model_dump(exclude_none=True, exclude=unused)
+
+
+def _labels(values: list[Any]) -> dict[str, str]:
+    """For each value as `shown`. A file goes by its name, and a number if that is not enough."""
+    whole = list(map(shown, values))
+    short = without_folders(whole)
+    if len(set(short)) < len(short):
+        short = [f"{name} ({number})" for number, name in enumerate(short, 1)]
+    return dict(zip(whole, short, strict=True))
 
 
 def shown(value: Any) -> str:

@@ -11,6 +11,7 @@ from spikewright.spreadsheet import write_csv
 from spikewright.study.analysis import Row
 from spikewright.study.folder import RESULT_FILES, Study
 from spikewright.study.plan import shown
+from spikewright.tasks.paths import without_folders
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -58,7 +59,7 @@ class Grid(NamedTuple):
 
 
 def write_tables(study: Study) -> None:
-    summary = study.summary()
+    summary = without_folders(study.summary())
     shown_grids, note = grids(summary), summary.get("note", "")
     cells = [_beside(cell["settings"], cell) for cell in summary.get("cells", ())]
     texts = (
@@ -196,8 +197,12 @@ def _runs(study: Study, trials: bool) -> list[Row]:
         # A trial's test score is left out, so that nobody chooses by it.
         hidden = ("score", "balanced_accuracy") if trials else ()
         figures = {name: value for name, value in result.figures.items() if name not in hidden}
-        ending = {"status": result.status, "error": result.error, "run": record.name}
-        rows.append(_beside(record.cell.values | which | drawn, figures) | ending)
+        ending = {
+            "status": result.status,
+            "error": without_folders(result.error),
+            "run": record.name,
+        }
+        rows.append(_beside(record.cell.values | which | without_folders(drawn), figures) | ending)
     return rows
 
 

@@ -34,11 +34,23 @@ def recorded_arguments(spec: EnvSpec | None) -> dict[str, Any]:
     return {"repeat_action_probability": spec.kwargs.get("repeat_action_probability", 0.25)}
 
 
-def warn_if_every_frame(env: Env) -> None:
+def _shows_every_frame(env: Env) -> bool:
     """Our Atari steps are four frames. A bare game of one looks the same, and plays otherwise."""
-    if getattr(env.unwrapped, "_frameskip", None) == 1 and all(
-        type(each) in PASSIVE for each in wrappers(env)
-    ):
+    is_bare = all(type(each) in PASSIVE for each in wrappers(env))
+    return is_bare and getattr(getattr(env, "unwrapped", None), "_frameskip", None) == 1
+
+
+def paced(factory: Callable[[], Env], arguments: dict[str, Any]) -> Env:
+    """The factory's environment. A bare game gets the pace of an id with these arguments."""
+    if not _shows_every_frame(env := factory()):
+        return env
+    skip = arguments.get("frameskip", _FRAME_SKIP)
+    steps = arguments.get("max_episode_steps", _MAX_FRAMES // skip)
+    return gymnasium.wrappers.TimeLimit(Atari(env, skip), steps)
+
+
+def warn_if_every_frame(env: Env) -> None:
+    if _shows_every_frame(env):
         warnings.warn(
             "this Atari environment shows every frame, while an id's is held for four; "
             "give the id, or use agent.make_env",

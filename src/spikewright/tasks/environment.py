@@ -20,6 +20,7 @@ from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_sc
 from spikewright.seeds import episode_seeds, stream
 from spikewright.spaces import Actions, Observations, bounds
 from spikewright.tasks.arcade import recorded_arguments, warn_if_every_frame
+from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
@@ -30,7 +31,7 @@ from spikewright.tasks.episodes import (
     time_limit,
     warn_if_cut,
 )
-from spikewright.tasks.random_play import explore, fingerprint
+from spikewright.tasks.random_play import explore
 from spikewright.tasks.source import Factory, Source
 from spikewright.tasks.task import Task
 from spikewright.tasks.workers import Job, Workers
@@ -84,6 +85,10 @@ class EnvironmentTask(Task):
     def physics(self) -> Physics | None:
         """The compiled twin of the environment, if it has one."""
         return stand_in(self.env)
+
+    @cached_property
+    def behaviour(self) -> Behaviour:
+        return Behaviour.of(self.env)
 
     def play(self, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
         """Play each network on its row of `seeds`, by the fastest means."""
@@ -153,7 +158,7 @@ class EnvironmentTask(Task):
         return declared_scaling(rule, bounds(self.env.observation_space))
 
     def _warn_unless_repeatable(self) -> None:
-        if self.physics is None and fingerprint(self.env) != fingerprint(self.env):
+        if not self.behaviour.episodes:
             warnings.warn(
                 "the environment does not repeat an episode from the same seed, so this run cannot "
                 "be repeated or resumed exactly; draw from self.np_random, and drop wrappers that "

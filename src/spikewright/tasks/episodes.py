@@ -23,7 +23,9 @@ PASSIVE = (
 """Wrappers that change no step."""
 
 UNLIMITED_EPISODE = 10_000
-"""Where an episode is cut when the environment has no `TimeLimit`."""
+"""Where training cuts an episode when the environment has no `TimeLimit`."""
+LONGEST_EPISODE = 200_000
+"""How far a test follows such an episode, before it counts as endless."""
 _ENDLESS = 2**62  # Kernels count in 64 bits.
 
 
@@ -65,8 +67,10 @@ def time_limit(env: Env) -> int | None:
     return min((min(limit, _ENDLESS) for limit in limits), default=None)
 
 
-def play_episode(env: Env, act: Callable[[Any], Any], seed: int, limit: int) -> tuple[float, int]:
-    """The return and the length of one episode of at most `limit` steps."""
+def play_episode(
+    env: Env, act: Callable[[Any], Any], seed: int, limit: int, rewards: list[float] | None = None
+) -> tuple[float, int]:
+    """The return and the length of one episode of at most `limit` steps. It fills `rewards`."""
     total, length, terminated, truncated = 0.0, 0, False, False
     try:
         observation, _ = env.reset(seed=seed)
@@ -74,6 +78,8 @@ def play_episode(env: Env, act: Callable[[Any], Any], seed: int, limit: int) -> 
             observation, reward, terminated, truncated, _ = env.step(act(observation))
             total += float(reward)
             length += 1
+            if rewards is not None:
+                rewards.append(float(reward))
     except SpikewrightError:
         raise
     except Exception as error:
@@ -97,9 +103,11 @@ def unfit_reward(seed: int) -> SpikewrightError:
     )
 
 
-def play_cohort(env: Env, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
+def play_cohort(
+    env: Env, cohort: Players, seeds: NDArray[np.int64], cut: int = UNLIMITED_EPISODE
+) -> Episodes:
     """Play each network on its row of `seeds`."""
-    controller, limit = controller_for(cohort), time_limit(env) or UNLIMITED_EPISODE
+    controller, limit = controller_for(cohort), time_limit(env) or cut
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
     for index, seed in np.ndenumerate(seeds):
         controller.reset(int(seed), network=index[0])
@@ -110,7 +118,7 @@ def play_cohort(env: Env, cohort: Players, seeds: NDArray[np.int64]) -> Episodes
 def warn_if_cut(env: Env, episodes: Episodes) -> None:
     if time_limit(env) is None and episodes.lengths.max() >= UNLIMITED_EPISODE:
         warnings.warn(
-            f"episodes were cut at {UNLIMITED_EPISODE:,} steps because the environment has no time "
-            "limit; set env.max_episode_steps, or wrap it in gymnasium.wrappers.TimeLimit",
+            f"the environment has no time limit, so training and endless tests are cut at "
+            f"{UNLIMITED_EPISODE:,} steps; set env.max_episode_steps, or wrap it in a TimeLimit",
             stacklevel=1,
         )

@@ -51,10 +51,12 @@ class Source(Settings):
 
     def maker(self, factory: Factory | None = None) -> Factory:
         """A function of no arguments that makes the environment, in this process or another."""
-        from spikewright.tasks.arcade import maker_for
+        from spikewright.tasks.arcade import maker_for, paced
 
         if factory is not None:
-            return partial(factory, **self.env) if self.from_factory else factory
+            if self.from_factory:
+                return partial(factory, **self.env)
+            return partial(paced, factory, self.env)
         if self.from_factory:
             raise SpikewrightError(
                 f"the environment came from the Python function {self.task}; pass that function "

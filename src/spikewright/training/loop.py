@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from spikewright import evaluation
 from spikewright.agent import Agent
+from spikewright.errors import SpikewrightError
 from spikewright.evaluation.activity import measure_activity
 from spikewright.evaluation.calibration import calibrated
 from spikewright.evaluation.rows import Classification, with_seen_rows
@@ -17,6 +18,7 @@ from spikewright.experiment import Experiment
 from spikewright.methods.base import Round
 from spikewright.run import Checkpoint, Progress
 from spikewright.run.writer import RunWriter
+from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training import tensorboard
@@ -44,7 +46,9 @@ class Loop:
         self.method, self.seed, self.task = experiment.method, experiment.seed, task
         self.design = experiment.design(task.observations, task.actions)
         self.champion: Agent | None = None
+        self._calibrated: Agent | None = None
         task.prepare(self.design)
+        self.behaviour = task.behaviour if isinstance(task, EnvironmentTask) else None
         began = time.perf_counter()
         self.trainer = self.method.start(self.design, task, self.seed)
         self.progress = Progress(seconds=time.perf_counter() - began)
@@ -56,6 +60,31 @@ class Loop:
             self.task.require(self.champion.design)
         if not self.progress.stopped:
             writer.restore(self.trainer)
+        if now := self.behaviour:
+            self.behaviour = checkpoint.behaviour or now
+            if change := now.change_from(self.behaviour):
+                raise _changed(change)
+            self._rescore(bool(checkpoint.behaviour and self.behaviour.episodes and now.episodes))
+
+    def _rescore(self, seems_unchanged: bool) -> None:
+        """Random play misses what only skill reaches, so the champion must earn its score again."""
+        old, by_fitness = self.progress.champion_score, self.method.champion == "fitness"
+        if self.champion is None or old is None or (by_fitness and seems_unchanged):
+            return
+        returns = self.task.validate(
+            self.champion.cohort(), self.seed, 0, self.method.validation_episodes
+        ) - self.trainer.charge(self.champion)
+        if by_fitness and returns.min() <= old <= returns.max():
+            return  # Its own episodes cannot be played again, and it may well be right.
+        # Another machine's rounding can at most draw the episodes anew.
+        new, noise = float(returns.mean()), 5 * returns.std() / len(returns) ** 0.5
+        if (
+            seems_unchanged
+            and len(returns) >= _GLANCE // 2
+            and abs(new - old) > noise + abs(old) / 100
+        ):
+            raise _changed(f"champion's score, {new:.4g} and not {old:.4g}")
+        self.progress = self.progress.model_copy(update={"champion_score": new})
 
     def run(self, writer: RunWriter, audience: Audience) -> None:
         self._clock, save_at = time.perf_counter(), 0.0
@@ -137,33 +166,49 @@ class Loop:
         score = float(
             np.append(returns, self._play_validation(agent, len(returns), episodes)).mean()
         )
-        self._challenge(score)
+        self._challenge(score, self._luck())
         return score
+
+    def _luck(self) -> float:
+        """What one validation row of a rare class outweighs a common one by. It decides nothing."""
+        if not isinstance(self.task, TableTask) or not len(
+            rows := self.task.data.splits.validation
+        ):
+            return 0.0
+        return float(np.ptp(self.task.weights(rows)))
 
     def _play_validation(self, agent: Agent, first: int, end: int) -> NDArray[np.float64]:
         returns = self.task.validate(agent.cohort(), self.seed, first, end)
         self._update(validation_episodes=self.progress.validation_episodes + len(returns))
         return returns - self.trainer.charge(agent)
 
-    def _challenge(self, score: float) -> None:
+    def _challenge(self, score: float, luck: float = 0.0) -> None:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
-        if self.progress.champion_score is None or score >= self.progress.champion_score:
+        if self.progress.champion_score is None or score + luck >= self.progress.champion_score:
             self.champion = self.trainer.agent()
             if isinstance(self.task, TableTask):
                 self.champion = with_seen_rows(self.champion, self.task)
             self._update(champion_score=score)
 
+    def _calibrate(self) -> None:
+        if isinstance(self.task, TableTask) and self.champion is not self._calibrated:
+            assert self.champion is not None
+            self.champion = self._calibrated = calibrated(self.champion, self.task)
+
     def _finish(self) -> Agent:
+        self._calibrate()
         assert self.champion is not None
-        if isinstance(self.task, TableTask):
-            self.champion = calibrated(self.champion, self.task)
         activity = measure_activity(self.champion, self.task)
-        self.champion = dataclasses.replace(self.champion, activity=activity)
+        self.champion = self._calibrated = dataclasses.replace(self.champion, activity=activity)
         return self.champion
 
     def _test(self) -> None:
         result = evaluation.test(self._finish(), self.task, self.method.test_episodes, self.seed)
-        details = {"classification": result} if isinstance(result, Classification) else {}
+        details: dict[str, Any] = (
+            {"classification": result}
+            if isinstance(result, Classification)
+            else {"cut_episodes": result.cut or None}
+        )
         self.progress = self.progress.model_copy(update={"score": result.score, **details})
 
     def _save(self, writer: RunWriter) -> None:
@@ -171,10 +216,21 @@ class Loop:
         state, entries = (
             ({}, None) if self.progress.stopped else (self.trainer.state(), self.trainer.journal)
         )
-        writer.save(Checkpoint(self.progress, self.design, state, self.champion), entries)
+        self._calibrate()  # An unfinished run's agent is used too.
+        saved = Checkpoint(
+            self.progress, self.design, state, self.champion, behaviour=self.behaviour
+        )
+        writer.save(saved, entries)
 
     def _update(self, **changes: Any) -> None:
         """Change the progress, and add the time that has passed."""
         began, self._clock = self._clock, time.perf_counter()
         seconds = self.progress.seconds + self._clock - began
         self.progress = self.progress.model_copy(update={"seconds": seconds, **changes})
+
+
+def _changed(what: str) -> SpikewrightError:
+    return SpikewrightError(
+        f"the environment has changed since the run began (in the {what}); "
+        "bring the old one back, or train into a new folder"
+    )
