@@ -85,16 +85,30 @@ def prune(
     return Pruning(pruned, figures)
 
 
+def rows_of_each_class(task: TableTask, rows: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """Up to `count` rows, for which the classes take turns, so that the rarest is among them."""
+    rows = np.random.default_rng(0).permutation(rows)
+    classes, turns = task.data.classes[rows], np.zeros(len(rows), int)
+    for each, size in zip(*np.unique(classes, return_counts=True), strict=True):
+        turns[classes == each] = np.arange(size)
+    return rows[np.argsort(turns, kind="stable")[:count]]
+
+
 def _judge(task: Task, agent: Agent, shears: Shears) -> Callable[[Agent], NDArray[np.float64]]:
     is_compiled = getattr(task, "physics", None) and not agent.design.is_deep
     episodes = shears.episodes or (_COMPILED_EPISODES if is_compiled else _REAL_EPISODES)
 
+    if isinstance(task, TableTask):
+        known = np.concatenate([task.data.splits.train, task.data.splits.validation])
+        rows = rows_of_each_class(task, known, _JUDGED_ROWS)
+        classes = np.unique(task.data.classes[rows], return_inverse=True)[1]
+
     def scores(candidate: Agent) -> NDArray[np.float64]:
         found = [task.validate(candidate.cohort(), shears.seed, 0, episodes).mean()]
         if isinstance(task, TableTask):
-            # A few validation rows would let far too much go.
-            rows, weights = task.sample(_JUDGED_ROWS, shears.seed)
-            found.append(round(task.hits(candidate.evolved(), rows)[0] @ weights, 12))
+            # A few validation rows would let far too much go, and a mean would let a rare class.
+            hits = task.hits(candidate.evolved(), rows)[0]
+            found += list(np.bincount(classes, hits) / np.bincount(classes))
         return np.array(found)
 
     return scores

@@ -16,13 +16,13 @@ from spikewright.tasks.source import Factory
 
 
 class Options(Settings):
-    to: Literal["c", "nir"]
+    to: Literal["c", "nir", "nir-norse", "nir-snntorch"]
     integer: bool
     prefix: str
     max_loss: float = Field(ge=0)
     accept_loss: bool
     episodes: int | None = Field(None, ge=1, le=1_000_000)
-    time_step: float = Field(ge=1e-9, le=1e3)
+    time_step: float | None = Field(None, ge=1e-9, le=1e3)
 
     @field_validator("prefix")
     @classmethod
@@ -53,13 +53,14 @@ def export(
     max_loss: float = 0.02,
     accept_loss: bool = False,
     episodes: int | None = None,
-    time_step: float = 1e-3,
+    time_step: float | None = None,
     env: str | Factory | None = None,
 ) -> Export:
     """Write C into the folder `out`, or NIR into the file `out`.
 
     The `integer` agent is scored beside the original, and refused if it loses more than the share
     `max_loss` of the score, unless `accept_loss` is set. `time_step` is NIR's, in seconds.
+    `to` may also be "nir-norse" or "nir-snntorch", for that library's own importer.
     """
     options = Options(
         to=to,
@@ -71,13 +72,14 @@ def export(
         time_step=time_step,
     )
     path = storage.user_path(out).absolute()
-    if options.to == "nir":
+    if options.to != "c":
         if integer:
             raise SpikewrightError("NIR has no integer form; use --to c")
         from spikewright.exporting.nir_graph import write_nir
 
-        write_nir(agent if isinstance(agent, Network) else loaded(agent), path, options.time_step)
-        return Export({"file": str(path), "time_step": options.time_step})
+        subject = agent if isinstance(agent, Network) else loaded(agent)
+        step = write_nir(subject, path, options.to, options.time_step)
+        return Export({"file": str(path), "time_step": step})
     if isinstance(agent, Network):
         raise SpikewrightError("C is for an agent, which has a coding; a bare network goes to nir")
     from spikewright.exporting.c_folder import write_c

@@ -12,7 +12,7 @@ from spikewright.formula import Formula, Value, is_flag
 from spikewright.recording import Symbol
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}
-_HEADROOM = 16  # Over the largest value seen. Past it, values saturate.
+HEADROOM = 16  # Over the largest value seen. Past it, values saturate.
 
 
 class Floating:
@@ -49,7 +49,7 @@ class Fixed(Floating):
 
     @classmethod
     def holding(cls, peak: float) -> "Fixed":
-        return cls(int(np.clip(bits_for(max(peak, 1.0) * _HEADROOM), 0, 24)))
+        return cls(int(np.clip(bits_for(max(peak, 1.0) * HEADROOM), 0, 24)))
 
     def whole(self, values: Any) -> NDArray[np.int64]:
         return quantised(values, self.bits)

@@ -13,7 +13,7 @@ from spikewright.agent import Agent
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation import task_of
 from spikewright.evaluation.activity import observe
-from spikewright.exporting import calibration
+from spikewright.exporting import c_check, calibration
 from spikewright.exporting.c_host import Compiled
 from spikewright.exporting.c_interface import Interface
 from spikewright.exporting.c_source import Program
@@ -46,8 +46,9 @@ def write_c(
             interface = Interface(agent, observations, integer=True)
             program = Program(agent, interface, prefix, peaks)
             player = Compiled(program, interface, prefix)
-            figures = calibration.scores(agent, player, task, options.episodes)
-        _require_small_loss(figures, options)
+            figures = c_check.scores(agent, player, task, options.episodes)
+        if not options.accept_loss:
+            c_check.require_small_loss(figures, options.max_loss)
     else:
         observations = _observations(agent, env)
         interface, player = Interface(agent, observations), copy.copy(agent)
@@ -95,15 +96,6 @@ def _vectors(player: Any, interface: Interface, observations: list[Any]) -> dict
     else:  # A table's float64 is rounded on its way into the C.
         actions = [np.ravel(player.act(interface.rebuilt(each))) for each in entries]
     return {"entries": entries, "actions": np.array(actions)}
-
-
-def _require_small_loss(figures: dict[str, Any], options: "Options") -> None:
-    score, original = figures["score"], figures["original_score"]
-    if original - score > options.max_loss * abs(original) and not options.accept_loss:
-        raise SpikewrightError(
-            f"the integer agent scores {score:.4g} and the original {original:.4g}, a loss of over "
-            f"{options.max_loss:.1%}; check with more --episodes, or add --accept-loss"
-        )
 
 
 def _seal(content: bytes) -> bytes:

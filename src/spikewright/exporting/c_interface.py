@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agent import Agent
+from spikewright.engine.decision import FEATURE_LIMIT
 from spikewright.errors import SpikewrightError
 from spikewright.exporting.arithmetic import bits_for, mantissa, quantised
 from spikewright.spaces import Actions
@@ -15,14 +16,14 @@ from spikewright.spaces import Actions
 FEATURE_BITS = 16
 MISSING = -(2**31)
 _COARSEST = 0.01  # Of a deviation.
-_USUAL_BITS, _HEADROOM, _LEVELS = 16, 16, 2**12
+_USUAL_BITS, _LEVELS = 16, 2**12
 
 
 class Interface:
     """An observation is a flat row of entries, in which a category is its number."""
 
     def __init__(self, agent: Agent, samples: Sequence[Any] = (), integer: bool = False) -> None:
-        """`samples` are real observations, which the `integer` C cannot do without."""
+        """`samples` are real observations, which show whether a `float` holds their detail."""
         design, self.is_integer = agent.design, integer
         self.parts, self.actions = design.observations.parts, design.actions
         self.picture = design.observations.picture if design.is_deep else None
@@ -31,20 +32,21 @@ class Interface:
         self.action_bits = _action_bits(self.actions) if self.action_kind == "int32_t" else 0
         self.offset = np.zeros(self.size)
         """What the caller takes off each entry, where 32 bits would otherwise lose its detail."""
+        self.counts = np.concatenate([p.counts or [0] * math.prod(p.shape) for p in self.parts])
+        """Of each entry's categories, which are numbered from its place in `starts`."""
+        self.starts = np.concatenate([p.starts or [0] * math.prod(p.shape) for p in self.parts])
         if not self.picture:
             self._lay_out_features(agent)
             rows = np.reshape([self.flat(each) for each in samples], (-1, self.size))
-            self._choose_formats(np.nan_to_num(rows, posinf=0, neginf=0))
+            self._choose_formats(rows)
 
     def _lay_out_features(self, agent: Agent) -> None:
-        counts = [n for part in self.parts for n in part.counts or [0] * math.prod(part.shape)]
-        starts = [n for part in self.parts for n in part.starts or [0] * math.prod(part.shape)]
-        sizes = np.maximum(counts, 1)
+        sizes = np.maximum(self.counts, 1)
         self.entry_of = np.repeat(np.arange(self.size), sizes)
         """For each feature, as are the rest."""
-        self.is_category = np.repeat(np.greater(counts, 0), sizes)
+        self.is_category = np.repeat(self.counts > 0, sizes)
         self.category = np.concatenate(
-            [start + np.arange(n) for start, n in zip(starts, sizes, strict=True)]
+            [start + np.arange(n) for start, n in zip(self.starts, sizes, strict=True)]
         )
         self.center, self.gain = agent.scaling.center.copy(), agent.scaling.gain
         table = agent.design.observations.table
@@ -56,13 +58,20 @@ class Interface:
         self.bits = np.zeros(self.size, int)
         for feature in np.flatnonzero(~self.is_category):
             entry, center, gain = self.entry_of[feature], self.center[feature], self.gain[feature]
-            values = rows[:, entry]
+            reach = FEATURE_LIMIT / abs(gain) if gain else 0.0  # Any farther value is clipped.
+            values = rows[np.abs(rows[:, entry] - center) < reach, entry]
             rounding = np.abs(values - values.astype(np.float32)).max(initial=0)
             if abs(gain) * (abs(center) * 2**-21 if self.is_integer else rounding) > _COARSEST:
                 self.offset[entry], self.center[feature] = center, 0
                 self.fill[feature] -= center
-            peak = np.abs(values - self.offset[entry]).max(initial=0)
-            self.bits[entry] = _bits(peak, self.center[feature], gain)
+            self.bits[entry] = _bits(self.center[feature], reach)
+
+    def halfway_to_offsets(self) -> list[tuple[int, Any]]:
+        """For each entry with an offset, a value that it passes only if that was left on."""
+        if not self.offset.any():
+            return []
+        halves = quantised(self.offset / 2, self.bits) if self.is_integer else self.offset / 2
+        return [(int(entry), halves[entry].item()) for entry in np.flatnonzero(self.offset)]
 
     def flat(self, observation: Any) -> NDArray[np.float64]:
         pieces = []
@@ -119,11 +128,13 @@ class Interface:
         return "int" if self.actions.counts else "int32_t" if self.is_integer else "float"
 
 
-def _bits(peak: float, center: float, gain: float) -> int:
-    """16, unless that leaves too little room or too few levels within a deviation."""
-    deviation = 1 / abs(gain) if gain else 0.0
-    most = bits_for(max(peak, abs(center) + deviation, 1e-30) * _HEADROOM)
-    least = math.ceil(math.log2(_LEVELS / deviation)) if deviation else 0
+def _bits(center: float, reach: float) -> int:
+    """16, unless that leaves too few levels in a deviation, or saturates before the engine clips.
+
+    No observation has a say, so a sentinel costs no detail, and is still read as in Python.
+    """
+    most = bits_for(max(abs(center) + reach, 1e-30))
+    least = math.ceil(math.log2(_LEVELS * FEATURE_LIMIT / reach)) if reach else 0
     return int(np.clip(min(most, max(_USUAL_BITS, least)), -100, 100))
 
 

@@ -9,7 +9,6 @@ import jinja2
 import numpy as np
 
 from spikewright.agent import Agent
-from spikewright.cell import Cell
 from spikewright.encoders import Bernoulli, Poisson
 from spikewright.engine import circuit
 from spikewright.engine.decision import FEATURE_LIMIT
@@ -87,8 +86,7 @@ def _recurrent(agent: Agent, network: Network, peaks: list[float] | None) -> dic
     if isinstance(numbers, Fixed):
         bits = min(numbers.bits, bits_for(float(np.abs(weights).max(initial=1e-9)), 16))
         weights, unit = quantised(weights, bits), 1 << (numbers.bits - bits)
-    receptors = wired.coding.receptors
-    return {
+    return _receptors(wired.coding, numbers) | {
         "numbers": numbers,
         "step": step_function("step", step, numbers),
         "graded": step.is_graded,
@@ -102,12 +100,38 @@ def _recurrent(agent: Agent, network: Network, peaks: list[float] | None) -> dic
         "weights": weights,
         "weight_unit": unit if isinstance(numbers, Fixed) else 1,
         "bias": bias,
-        "floors": receptors[:, circuit.FLOOR],
-        "base": receptors[0, circuit.BASE],
-        "slope": receptors[0, circuit.SLOPE],
-        "delays": receptors[: wired.coding.bank, circuit.DELAY],
-        "delay_slope": receptors[0, circuit.DELAY_SLOPE],
         "is_random": wired.coding.random_ties,
+    }
+
+
+def _receptors(coding: circuit.Coding, numbers: Floating) -> dict[str, Any]:
+    """The active input neuron's `response` to x, a current or a delay, and the tables it reads."""
+    integer, tables = isinstance(numbers, Fixed), []
+    columns = coding.receptors.T.astype(float).reshape(6, -1, coding.bank)
+    if coding.longest_delay < 0:
+        x, (bases, slopes) = "magnitude(x)", columns[[circuit.BASE, circuit.SLOPE]]
+        slopes = slopes * 2.0 ** (getattr(numbers, "bits", FEATURE_BITS) - FEATURE_BITS)
+    else:
+        x, (bases, slopes) = "x", columns[[circuit.DELAY, circuit.DELAY_SLOPE]]
+        numbers = Fixed(FEATURE_BITS) if integer else numbers
+
+    def entry(name: str, values: Any, kind: Floating) -> str:
+        if (values == values[0, 0]).all():
+            return kind.number(values[0, 0])
+        is_shared = (values == values[0]).all()
+        tables.append(kind.table(name, values[0] if is_shared else values))
+        return f"{name}[{'member' if is_shared else 'feature * BANK + member'}]"
+
+    if integer:
+        shift = arithmetic.mantissa(np.abs(slopes).max())[1]
+        rise = f"times({x}, {entry('SLOPE', slopes, Fixed(shift))}, {shift})"
+    else:
+        rise = f"{x} * {entry('SLOPE', slopes, numbers)}"
+    return {
+        "response": numbers.add(entry("BASE", bases, numbers), rise),
+        "response_tables": tables if coding.longest_delay else [],
+        "floors": columns[circuit.FLOOR],
+        "may_idle": (columns[circuit.FLOOR][:, 0] > -FEATURE_LIMIT).any(),
     }
 
 
@@ -122,7 +146,6 @@ def _deep(
         size = kernel_size(shape, layer.weights.shape)
         # [row, column, channel, neuron], so that the weights of one spike lie together.
         weights = layer.weights.reshape(sent[0], shape[0], *size).transpose(2, 3, 1, 0)
-        unit = Cell(design.neuron).parameters["unit_current"] if layer.neuron else 1.0
         own = SimpleNamespace(
             number=number,
             shape=shape,
@@ -134,16 +157,12 @@ def _deep(
             bias=layer.bias,
             takes_numbers=graded,
             numbers=Floating(),
-            unit=unit,
             sum_kind="float",
         )
         if peaks is not None:
             bits = min(bits_for(float(np.abs(weights).max(initial=1e-9)), 16), 30)
             own.numbers, own.weights = Fixed.holding(peaks[number - 1]), quantised(weights, bits)
-            own.bias, own.unit = (
-                layer.bias * unit,
-                math.ldexp(unit, own.numbers.bits - bits - given_bits),
-            )
+            own.unit = 2.0 ** (own.numbers.bits - bits - given_bits)
             spikes = weights[..., 0].size * (1 if layer.neuron else design.window)
             own.sum_kind = "int64_t" if graded or spikes >= 2**16 else "int32_t"
             own.cut = max(0, 1 - math.frexp(own.unit)[1])  # So that a wide sum fits in 32 bits.

@@ -2,103 +2,39 @@
 
 import hashlib
 import json
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spikewright import storage
 from spikewright.agent import Agent
-from spikewright.cell import Cell
-from spikewright.errors import SpikewrightError, import_extra
+from spikewright.errors import SpikewrightError
+from spikewright.exporting.nir_nodes import PLAIN, SNNTORCH, Graph, Membrane, inexpressible, nir
 from spikewright.layers import FeedForward
 from spikewright.network import Network
-from spikewright.neurons import LIF, CubaLIF, Neuron
-
-nir: Any = import_extra("nir", "nir")
 
 MAX_NEURONS = 16_384  # NIR's matrices are dense.
 _SEAL = "spikewright_digest"
 
 
-class Membrane(NamedTuple):
-    """v += leak × (gain × current - v), from v = 0."""
-
-    leak: float
-    gain: float
-    threshold: float
-    reset: float
-
-    @classmethod
-    def of(cls, neuron: Neuron) -> "Membrane":
-        if type(neuron) is CubaLIF and neuron.v_start == neuron.v_rest:
-            return cls(
-                1 / neuron.tau, 1, neuron.threshold - neuron.v_rest, neuron.v_reset - neuron.v_rest
-            )
-        if type(neuron) is LIF and not neuron.v_start and 0 < neuron.beta < 1:
-            # Ours leaks after the threshold, and NIR's before it.
-            return cls(
-                1 - neuron.beta,
-                1 / (1 - neuron.beta),
-                neuron.threshold,
-                neuron.v_reset / neuron.beta,
-            )
-        if type(neuron) in (LIF, CubaLIF):
-            raise _inexpressible("a neuron that starts away from rest, or whose beta is 0 or 1")
-        raise _inexpressible(f"the neuron {neuron.name!r}")
-
-
-class Graph:
-    """Every resistance is 1, since some importers ignore it. The gains are in the weights."""
-
-    def __init__(self, dt: float, shape: tuple[int, ...]) -> None:
-        self.dt, self.nodes = dt, {"input": nir.Input(np.array(shape))}
-        self.edges: list[tuple[str, str]] = []
-
-    def chain(self, start: str, **nodes: Any) -> str:
-        """A node that is None is there already. The result is the last one's name."""
-        self.nodes |= {name: node for name, node in nodes.items() if node is not None}
-        self.edges += pairwise([start, *nodes])
-        return [start, *nodes][-1]
-
-    def neurons(self, neuron: Neuron, shape: tuple[int, ...], with_synapse: bool) -> Any:
-        membrane = Membrane.of(neuron)
-        # NIR fires above its threshold, and we do at ours.
-        threshold = np.nextafter(np.float32(membrane.threshold), np.float32(-np.inf))
-        values = {"r": 1, "v_leak": 0, "v_threshold": threshold, "v_reset": membrane.reset}
-        if not (with_synapse and neuron.synaptic_decay):
-            return nir.LIF(**_each(shape, tau=self.dt / membrane.leak, **values))
-        taus = {
-            "tau_mem": self.dt / membrane.leak,
-            "tau_syn": self.dt / (1 - neuron.synaptic_decay),
-        }
-        return nir.CubaLIF(**_each(shape, w_in=1, **taus, **values))
-
-    def synapse(self, name: str, neuron: Neuron, size: int) -> dict[str, Any]:
-        """For where a constant current must go past it, which CubaLIF does not allow."""
-        decay = neuron.synaptic_decay
-        return (
-            {name: nir.LI(**_each((size,), tau=self.dt / (1 - decay), r=1, v_leak=0))}
-            if decay
-            else {}
-        )
-
-
-def write_nir(subject: Agent | Network, file: Path, dt: float) -> None:
+def write_nir(subject: Agent | Network, file: Path, target: str, dt: float | None) -> float:
+    """The result is the time step, which by default is the target's own."""
     storage.require_folder(file.parent)
     _require_ours(file)
     agent = subject if isinstance(subject, Agent) else None
     network = subject.network if isinstance(subject, Agent) else subject
     if isinstance(network, FeedForward):
         assert agent is not None
-        graph, coding = _deep(agent, network, dt)
+        graph, coding = _deep(agent, network, target, dt)
     else:
-        graph, coding = _recurrent(agent, network, dt)
+        graph, coding = _recurrent(agent, network, target, dt)
+    graph.keep_from_norse()
     metadata = {
         _SEAL: _digest(graph),
-        "dt": dt,
-        "integration": "forward Euler, from zero",
+        "dt": graph.dt,
+        "target": target,
+        "integration": "forward Euler, from v_leak",
         **coding,
     }
     if agent:
@@ -114,13 +50,16 @@ def write_nir(subject: Agent | Network, file: Path, dt: float) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with storage.drafting(file) as draft:
         nir.write(draft, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
+    return graph.dt
 
 
-def _recurrent(agent: Agent | None, network: Network, dt: float) -> tuple[Graph, dict[str, str]]:
+def _recurrent(
+    agent: Agent | None, network: Network, target: str, dt: float | None
+) -> tuple[Graph, dict[str, str]]:
     neuron, size = network.neuron, network.neurons
     gain = Membrane.of(neuron).gain
     if size > MAX_NEURONS:
-        raise _inexpressible(f"more than {MAX_NEURONS:,} sparsely joined neurons")
+        raise inexpressible(f"more than {MAX_NEURONS:,} sparsely joined neurons")
     inputs, outputs, pulses, coding = (
         size,
         slice(0, size),
@@ -139,37 +78,43 @@ def _recurrent(agent: Agent | None, network: Network, dt: float) -> tuple[Graph,
     weights = np.zeros((size, size), np.float32)
     weights[network.post, network.pre] = network.weights * gain / (1 - neuron.synaptic_decay)
     if pulses and (weights[:inputs].any() or network.bias[:inputs].any()):
-        raise _inexpressible(
+        raise inexpressible(
             "synapses into an input that the encoder makes fire (set recurrent=false)"
         )
-    graph, has_currents = Graph(dt, (inputs,)), not pulses or network.bias.any()
-    graph.nodes["neurons"] = graph.neurons(neuron, (size,), with_synapse=not has_currents)
-    if has_currents:
-        entry = np.eye(size, inputs, dtype=np.float32) * np.float32(gain * (not pulses))
-        graph.chain(
-            "input", currents=nir.Affine(entry, network.bias * np.float32(gain)), neurons=None
-        )
+    graph, has_currents = Graph(target, dt, (inputs,)), not pulses or network.bias.any()
+    # One path leads to the neurons, since Norse would run a second a step late.
+    decay, last = neuron.synaptic_decay * has_currents, "input"
     if pulses:
-        synapse = graph.synapse("input_synapses", neuron, size) if has_currents else {}
-        graph.chain(
-            "input", input_weights=nir.Linear(weights[:, :inputs].copy()), **synapse, neurons=None
-        )
-    synapse = graph.synapse("synapses", neuron, size) if has_currents else {}
-    graph.chain("neurons", weights=nir.Linear(weights), **synapse, neurons=None)
+        last = graph.chain(last, input_weights=nir.Linear(weights[:, :inputs].copy()))
+        last = graph.synapse(last, "input_synapses", decay, size)
+    if has_currents:
+        entry = np.eye(size) if pulses else np.eye(size, inputs) * gain
+        bias = network.bias * np.float32(gain)
+        last = graph.chain(last, currents=nir.Affine(entry.astype(np.float32), bias))
+    neurons = graph.neurons(neuron, (size,), with_synapse=not has_currents)
+    last = graph.chain(last, neurons=neurons, weights=nir.Linear(weights))
+    last = graph.synapse(last, "synapses", decay, size)
+    if target == SNNTORCH and not decay:  # Its importer fails on a cycle of two nodes.
+        last = graph.chain(last, relay=nir.Linear(np.eye(size, dtype=np.float32)))
+    graph.chain(last, neurons=None)
     chosen = np.eye(size, dtype=np.float32)[outputs]
     graph.chain("neurons", outputs=nir.Linear(chosen), output=nir.Output(np.array([len(chosen)])))
+    if target == SNNTORCH:
+        graph.number_nodes()
     return graph, coding | {
         "output": "each output neuron's spike",
         "cycle": "it delays by one step",
     }
 
 
-def _deep(agent: Agent, network: FeedForward, dt: float) -> tuple[Graph, dict[str, str]]:
+def _deep(
+    agent: Agent, network: FeedForward, target: str, dt: float | None
+) -> tuple[Graph, dict[str, str]]:
     design, last = agent.design, "input"
-    gain = Membrane.of(design.neuron).gain * Cell(design.neuron).parameters["unit_current"]
-    graph, shape = Graph(dt, design.input_shape), design.input_shape
+    graph, shape = Graph(target, dt, design.input_shape), design.input_shape
     for number, (layer, sent) in enumerate(zip(network.layers, network.shapes[1:], strict=True), 1):
-        factor = np.float32(gain / (1 - design.neuron.synaptic_decay) if layer.neuron else 1)
+        own = layer.neuron
+        factor = np.float32(Membrane.of(own).gain / (1 - own.synaptic_decay) if own else 1)
         weights, bias, nodes = layer.weights * factor, layer.bias * factor, {}
         if weights.ndim == 4:
             nodes[f"weights{number}"], shape = (
@@ -178,7 +123,9 @@ def _deep(agent: Agent, network: FeedForward, dt: float) -> tuple[Graph, dict[st
             )
         else:
             if len(shape) > 1:
-                nodes["flatten"] = nir.Flatten({"input": np.array(shape)}, start_dim=0)
+                # Counted from the end, so that PyTorch's libraries may put a batch in front.
+                start = 0 if target == PLAIN else -len(shape)
+                nodes["flatten"] = nir.Flatten({"input": np.array(shape)}, start_dim=start)
             nodes[f"weights{number}"], shape = nir.Affine(weights, bias), sent[:1]
         if layer.neuron:
             nodes[f"neurons{number}"] = graph.neurons(layer.neuron, shape, with_synapse=True)
@@ -188,14 +135,6 @@ def _deep(agent: Agent, network: FeedForward, dt: float) -> tuple[Graph, dict[st
         "input": f"the {design.encoder.name} encoder's",
         "output": "its sum over the window is Q",
     }
-
-
-def _each(shape: tuple[int, ...], **values: Any) -> dict[str, Any]:
-    return {name: np.full(shape, value, np.float32) for name, value in values.items()}
-
-
-def _inexpressible(what: str) -> SpikewrightError:
-    return SpikewrightError(f"NIR cannot express {what}; export it with --to c")
 
 
 def _digest(graph: Any) -> str:
