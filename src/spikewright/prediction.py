@@ -39,17 +39,17 @@ class Predictions:
 def predict(agent: AgentLike, table: Any, *, keep: Sequence[str] = (), **form: Any) -> Predictions:
     """Classify the rows of a file or a data frame, whose columns are found by name.
 
-    `keep` names columns to carry along. `form` is `encoding`, `separator`, `decimal` or `sheet`.
+    `keep` names columns to carry along. `form` is `encoding`, `separator`, `decimal`, `sheet`,
+    `header` or `accept_unknown`.
     """
-    from spikewright.tables import dataset, features
+    from spikewright.tables import dataset
     from spikewright.tables.sheet import as_text
 
     agent, written = loaded(agent), Format(**form)
     schema = agent.schema
-    sheet = dataset.sheet_of(table, written, schema.names, agent.source.table)
+    sheet = dataset.sheet_for(table, schema, written, agent.source.table)
     places = [sheet.require(name) for name in ([keep] if isinstance(keep, str) else keep)]
     kept = {sheet.names[place]: as_text(sheet.columns[place]).to_pylist() for place in places}
-    chances = agent.predict_proba(features.features_of(sheet, schema, written.decimal))
-    return Predictions(
-        np.array(schema.labels)[chances.argmax(axis=1)], chances, schema.labels, kept
-    )
+    features = dataset.features_from(sheet, schema, written, agent.source.table)
+    labels = np.array(schema.labels)[agent.classify(features)]
+    return Predictions(labels, agent.predict_proba(features), schema.labels, kept)

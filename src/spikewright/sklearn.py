@@ -64,7 +64,8 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.validation_share, self.balance = validation_share, balance
         self.random_state, self.n_jobs = random_state, n_jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows with one value in `groups` are all trained on, or all kept for validation."""
         sheet = None if _is_numeric(X) else from_frame(X)
         if sheet is not None:
             validate_data(self, X, skip_check_array=True)
@@ -80,14 +81,15 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
         def dataset(options: Table, seed: int) -> Dataset:
-            return Dataset.given(sheet or X, names, list(map(str, labels)), classes, options, seed)
+            texts = list(map(str, labels))
+            return Dataset.given(sheet or X, names, texts, classes, options, seed, groups)
 
         draft = {"seed": int(check_random_state(self.random_state).randint(2**31))}
         draft = revise(draft, self._given("neuron", "encoder", "decoder", "preset", "method"))
         sizes = self._given("population", "generations", "window", "hidden")
-        draft = revise(
-            draft, {"method": sizes, "table": self._given("validation_share", "balance")}
-        )
+        # A fold of a cross-validation may well have only gaps or new categories in a column.
+        table = self._given("validation_share", "balance") | {"accept_unknown": True}
+        draft = revise(draft, {"method": sizes, "table": table})
         self.agent_ = fit(draft, dataset, effective_n_jobs(self.n_jobs))
         self.classes_, self._by_name = labels, sheet is not None
         return self
@@ -97,7 +99,7 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[self.agent_.classify(rows)])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """A softmax of the output neurons' spikes, with a sharpness fitted in training."""
+        """These follow the classes' real frequencies, while `predict` favours rare classes."""
         rows = self._rows(X)
         return self.agent_.predict_proba(rows)
 

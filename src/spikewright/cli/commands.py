@@ -15,6 +15,7 @@ from spikewright.cli.options import (
     DecoderName,
     EncoderName,
     Encoding,
+    Group,
     Ignored,
     Imports,
     Json,
@@ -62,6 +63,7 @@ def train(
     decoder: DecoderName = None,
     target: Target = None,
     ignore: Ignored = None,
+    group: Group = None,
     encoding: Encoding = None,
     settings: Assignments = None,
     seed: Seed = None,
@@ -105,6 +107,9 @@ def evaluate(
     episodes: Annotated[int, Option(help="Test episodes to play.")] = 100,
     seed: Annotated[int, Option(help="Picks the episodes.")] = 0,
     task: OtherTask = None,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Of that table, score rows that the agent has seen too.")
+    ] = False,
     encoding: Encoding = None,
     settings: Written = None,
     threads: Threads = None,
@@ -112,7 +117,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score an agent in the real environment, or on a table's test rows."""
-    written = form(encoding, settings, with_env=True)
+    written: dict[str, Any] = form(encoding, settings, with_env=True) | {"all_rows": all_rows}
     show(
         lambda: sw.evaluate(agent, episodes, seed, env=task, threads=threads, **written),
         imports,

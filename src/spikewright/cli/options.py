@@ -24,7 +24,7 @@ Written = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="table.separator, table.decimal or table.sheet; to evaluate, env.KEY too.",
+        help="How to read a table, such as table.decimal or table.sheet; to evaluate, env.KEY too.",
     ),
 ]
 
@@ -54,8 +54,14 @@ DecoderName = Annotated[
     str | None,
     Option(help="neat: voting, first-spike, or rate for continuous actions. dqn: greedy."),
 ]
-Target = Annotated[str | None, Option(metavar="COLUMN", help="A table's column to predict.")]
+Target = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="A table's column to predict; with no header, its number."),
+]
 Ignored = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out.")]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows with one value in it stay in one split.")
+]
 Assignments = Annotated[
     list[str] | None,
     Option(
@@ -73,7 +79,7 @@ def choices(options: dict[str, Any]) -> dict[str, Any]:
     tables = assignments.settings(options["settings"])
     for part in ("method", "neuron", "encoder", "decoder"):
         tables[part] |= {} if options[part] is None else {"name": options[part]}
-    tables["table"] |= _given(ignore=options["ignore"], encoding=options["encoding"])
+    tables["table"] |= _given(**{name: options[name] for name in ("ignore", "group", "encoding")})
     tables["env_kwargs"] = tables.pop("env")
     return tables | {name: options[name] for name in ("task", "preset", "target", "seed")}
 
@@ -87,7 +93,7 @@ def form(
         encoding=encoding, env_kwargs=with_env and tables.pop("env")
     )
     if any(tables.values()):
-        keys = f"{'env.KEY, ' * with_env}table.separator, table.decimal or table.sheet"
+        keys = f"{'env.KEY, ' * with_env}table.separator, table.decimal or another table.KEY"
         raise SpikewrightError(f"--set takes only {keys} here")
     return written
 

@@ -69,21 +69,24 @@ def evaluate(
     env: str | Factory | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     threads: int | None = None,
+    all_rows: bool = False,
     **form: Any,
 ) -> Evaluation | Classification:
     """Play test episodes, which no training run has seen, or classify a table's test rows.
 
     `env` is an id or a factory to play instead of the environment that the agent names. For a
-    classifier it is another table, written in this `form`, and all its rows are scored.
+    classifier it is another table, written in this `form`, of which only the rows that it has not
+    seen are scored, or else `all_rows`.
     `env_kwargs` go on top of the environment's arguments in training.
     """
     if "task" in form:
         raise SpikewrightError("give another environment or table as env=, not as task=")
     trial, agent, written = Trial(episodes=episodes, seed=seed), loaded(agent), Format(**form)
     if agent.design.observations.table and env is not None:
-        return on_other_rows(agent, env, written)
-    if form:
-        raise SpikewrightError(f"{next(iter(form))} is for another table; name that with --task")
+        return on_other_rows(agent, env, written, all_rows)
+    if form or all_rows:
+        name = next(iter(form), "--all-rows")
+        raise SpikewrightError(f"{name} is for another table; name that with --task")
     if env_kwargs:
         source = named_source(env, agent.source) if isinstance(env, str) else agent.source
         source = source.with_arguments(env_kwargs)

@@ -1,16 +1,20 @@
 """A classifier's scores on labelled rows, beside those of logistic regression."""
 
+import dataclasses
 import warnings
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agent import Agent
 from spikewright.errors import SpikewrightError
-from spikewright.schema import Format, Table
+from spikewright.schema import Format
 from spikewright.settings import Settings
-from spikewright.tasks.table import TableTask
+from spikewright.tasks.table import TableTask, stored_options
+
+if TYPE_CHECKING:
+    from spikewright.tables.dataset import Dataset
 
 
 class Confusion(Settings):
@@ -38,6 +42,8 @@ class Classification(Settings):
     confusion: Confusion
     baseline: Confusion | None = None
     """That of standardised logistic regression, fitted to all but the test rows."""
+    seen: int | Literal["unknown"] | None = None
+    """How many rows of another table were left out, as the agent had seen them or their group."""
 
     @property
     def score(self) -> float:
@@ -51,8 +57,9 @@ class Classification(Settings):
             if confusion
         }
         counts = list(map(list, self.confusion.counts))
-        matrix = {"rows": int(np.sum(counts)), "labels": list(self.labels), "confusion": counts}
-        return {"score": self.score, **figures, **matrix}
+        seen = {} if self.seen is None else {"seen_rows_left_out": self.seen}
+        rows = {"rows": int(np.sum(counts)), **seen, "labels": list(self.labels)}
+        return {"score": self.score, **figures, **rows, "confusion": counts}
 
 
 def on_test_rows(agent: Agent, task: TableTask) -> Classification:
@@ -65,17 +72,55 @@ def on_test_rows(agent: Agent, task: TableTask) -> Classification:
     )
 
 
-def on_other_rows(agent: Agent, table: Any, form: Format) -> Classification:
-    """On every labelled row, unless it is the table of training: then on its test rows."""
+def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Classification:
+    """On the labelled rows that it has not seen. Of the table of training, those are the test's."""
     from spikewright.tables import dataset
 
-    schema, options = agent.schema, agent.source.table or Table()
-    features, truth = dataset.labelled_rows(table, schema, form, options)
-    if dataset.digest(features, truth) == schema.digest:
-        splits = dataset.Splits.of(truth, options.test_share, 0, schema.split_seed)
-        features, truth = features[splits.test], truth[splits.test]
-    confusion = Confusion.of(truth, agent.classify(features), len(schema.labels))
-    return Classification(labels=schema.labels, confusion=confusion)
+    schema, options, seen = agent.schema, stored_options(agent.source), agent.seen_rows
+    if own := _as_trained_on(agent, table, form):
+        features, truth, rows = own.features, own.classes, own.splits.test
+    else:
+        features, truth, hashes = dataset.labelled_rows(table, schema, form, options)
+        if dataset.digest(features, truth) == schema.digest:
+            rows = dataset.Splits.of(truth, options.test_share, 0, schema.split_seed).test
+        else:
+            if seen is None and (own := _as_trained_on(agent, agent.source.task, Format())):
+                seen = own.seen
+            rows = np.flatnonzero(~np.isin(hashes, () if seen is None else seen).any(axis=0))
+    if all_rows:
+        rows = np.arange(len(truth))
+    elif not len(rows):
+        groups = "".join(f" or on its {name!r}" for name in schema.groups)
+        raise SpikewrightError(
+            f"no row is left to score: the agent was trained or validated on each{groups}; "
+            "give new rows, or add --all-rows to score these anyway"
+        )
+    left_out: Any = len(truth) - len(rows)
+    if not (all_rows or left_out or seen is not None):
+        left_out = "unknown"
+        warnings.warn(
+            "this agent has no record of its rows, and its table is gone, so the score may include "
+            "some of them; put that table back, or train again",
+            stacklevel=1,
+        )
+    confusion = Confusion.of(truth[rows], agent.classify(features[rows]), len(schema.labels))
+    return Classification(labels=schema.labels, confusion=confusion, seen=left_out)
+
+
+def _as_trained_on(agent: Agent, table: Any, form: Format) -> "Dataset | None":
+    """The table with its splits, if it is that of training."""
+    from spikewright.tables.dataset import Dataset
+
+    if agent.source.from_factory:
+        return None
+    schema, written = agent.schema, form.model_dump(exclude_unset=True)
+    options = stored_options(agent.source).model_copy(update=written)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            data = Dataset.read(table, schema.target, options, schema.split_seed)
+    except SpikewrightError:
+        return None
+    return data if data.schema == schema else None
 
 
 def table_of(agent: Agent, threads: int | None) -> TableTask:
@@ -88,7 +133,7 @@ def table_of(agent: Agent, threads: int | None) -> TableTask:
 
 
 def with_seen_rows(agent: Agent, task: TableTask) -> Agent:
-    return agent
+    return dataclasses.replace(agent, seen_rows=task.data.seen)
 
 
 def _logistic_regression(task: TableTask) -> NDArray[np.intp]:

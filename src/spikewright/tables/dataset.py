@@ -5,7 +5,8 @@ import hashlib
 import shlex
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
@@ -14,33 +15,16 @@ from numpy.typing import NDArray
 from spikewright import storage
 from spikewright.errors import SpikewrightError
 from spikewright.schema import Format, Schema, Table, bundled_name
-from spikewright.seeds import stream
 from spikewright.spaces import MAX_CHOICES
+from spikewright.tables.capitals import categories_of
 from spikewright.tables.cells import Categories, Numbers, is_missing
-from spikewright.tables.features import choose_columns, features_of, number_column
+from spikewright.tables.features import Reading, features_of, learn, survey
 from spikewright.tables.reading import read
-from spikewright.tables.sheet import Sheet, from_frame, is_empty, is_text, listed
+from spikewright.tables.sheet import Sheet, from_frame, is_empty, is_text, listed, position
+from spikewright.tables.splits import Hashes, group_hashes, is_truth_table, row_hashes, together
+from spikewright.tables.splits import Splits as Splits
 
 _WHOLE_CLASSES, _FRACTIONAL_CLASSES = 30, 10  # More numbers than this are a measurement.
-
-
-class Splits(NamedTuple):
-    """The numbers of the rows in each."""
-
-    train: NDArray[np.intp]
-    validation: NDArray[np.intp]
-    test: NDArray[np.intp]
-
-    @classmethod
-    def of(cls, classes: NDArray[np.intp], test: float, validation: float, seed: int) -> Self:
-        """Each class is divided in these shares, and keeps at least one row for training."""
-        shuffled, parts = stream(seed, "split").permutation(len(classes)), []
-        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-        for rows in np.split(by_class, np.cumsum(np.bincount(classes))[:-1]):
-            tested = min(max(round(test * len(rows)), test > 0), len(rows) - 1)
-            validated = int(validation * (len(rows) - tested))
-            parts.append(np.split(rows, [tested, tested + validated])[::-1])
-        return cls(*(np.sort(np.concatenate(own)) for own in zip(*parts, strict=True)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,33 +34,53 @@ class Dataset:
     classes: NDArray[np.intp]
     schema: Schema
     splits: Splits
+    groups: Sequence[Hashes] = ()
+    """Each row's identifier, for each of `schema.groups`."""
+
+    @cached_property
+    def seen(self) -> Hashes:
+        """The sorted hashes of the rows for training and validation, and of their groups."""
+        rows = np.concatenate([self.splits.train, self.splits.validation])
+        hashes = np.unique([own[rows] for own in (row_hashes(self.features.T), *self.groups)])
+        return np.asarray(hashes[hashes != 0])
 
     @classmethod
-    def read(cls, task: str, target: str | None, options: Table, seed: int) -> Self:
+    def read(cls, task: Any, target: str | None, options: Table, seed: int) -> Self:
         sheet = sheet_of(task, options, [target] if target else [])
         if target is None and bundled_name(task) is None:
-            raise SpikewrightError(
-                f"name the column to predict with --target; {task} has {listed(sheet.names)}"
-            )
+            own = listed(sheet.names) if sheet.has_header else "no header, so give its number"
+            raise SpikewrightError(f"name the column to predict with --target; {task} has {own}")
         place = sheet.require(target or sheet.names[-1])
         _keep_labelled(sheet, place, options)
         labels, classes = _labels(sheet, place, options)
-        seed = seed if options.split_seed is None else options.split_seed
-        splits = Splits.of(classes, options.test_share, options.validation_share, seed)
-        if not len(splits.test):
+        if len(labels) == len(classes):
             raise SpikewrightError(f"{task} has one row of each class; give it more rows")
+        seed = seed if options.split_seed is None else options.split_seed
+        readings, places = survey(sheet, place, options, classes)
+        groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
+        # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
+        counts = {name: len(np.unique(own)) for name, own in groups.items()}
+        groups = dict(sorted(groups.items(), key=lambda g: (counts[g[0]] < 10, counts[g[0]])))
+        sets = _sets(readings, list(groups.values()), options)
+        splits = Splits.of(classes, options.test_share, options.validation_share, seed, sets)
+        if sets is not None:
+            groups = {name: own for name, own in groups.items() if _holds(own, sets)}
+            _require_enough(sets, splits, classes, labels, list(groups), options)
+        columns, features = learn(readings, splits.train, sheet.origin)
         schema = Schema(
-            columns=choose_columns(sheet, place, options, splits.train),
+            columns=columns,
             target=sheet.names[place],
             labels=labels,
             match_case=options.match_case,
+            groups=tuple(groups),
+            width=0 if sheet.has_header else len(sheet.names),
             split_seed=seed,
         )
-        features = features_of(sheet, schema, options.decimal)
-        del sheet
+        del sheet, readings
         pyarrow.default_memory_pool().release_unused()  # Or it keeps as much as the file's text.
-        schema = schema.model_copy(update={"digest": digest(features, classes)})
-        return cls(features, classes, schema, splits)
+        features = schema.completed(features)
+        schema = schema.model_copy(update={"digest": digest(features, classes, sets)})
+        return cls(features, classes, schema, splits, list(groups.values()))
 
     @classmethod
     def given(
@@ -87,29 +91,34 @@ class Dataset:
         classes: NDArray[np.intp],
         options: Table,
         seed: int,
+        groups: Any = None,
     ) -> Self:
         """From a program, which has chosen its columns and tests on rows of its own."""
         if len(labels) > MAX_CHOICES:
             raise SpikewrightError(
                 f"a classifier takes up to {MAX_CHOICES:,} classes, not {len(labels):,}"
             )
-        splits = Splits.of(classes, 0, options.validation_share, seed)
         if isinstance(rows, Sheet):
             texts = [
                 name for name, own in zip(rows.names, rows.columns, strict=True) if is_text(own)
             ]
-            columns = choose_columns(
-                rows, None, Table(categorical=texts, match_case=True), splits.train, screened=False
-            )
+            readings, _ = survey(rows, None, Table(categorical=texts, match_case=True), classes)
         else:
-            columns = tuple(map(number_column, names, rows[splits.train].T))
+            readings = list(map(Reading, names, rows.T))
+        ties = [] if groups is None else [_given_groups(groups, len(classes))]
+        sets = _sets(readings, ties, options)
+        splits = Splits.of(classes, 0, options.validation_share, seed, sets)
+        is_wanted = options.validation_share * np.bincount(classes).max() >= 1
+        if ties and sets is not None and is_wanted and not len(splits.validation):
+            raise SpikewrightError(
+                f"the groups, {sets.max() + 1:,} in all, are too few to validate on some; "
+                "give more, or set validation_share=0"
+            )
+        columns, features = learn(readings, splits.train, "X")
         schema = Schema(
             columns=columns, target="target", labels=labels, match_case=True, split_seed=seed
         )
-        features = (
-            features_of(rows, schema, None) if isinstance(rows, Sheet) else schema.completed(rows)
-        )
-        return cls(features, classes, schema, splits)
+        return cls(schema.completed(features), classes, schema, splits)
 
 
 def sheet_of(table: Any, form: Format, wanted: Sequence[str], usual: Format | None = None) -> Sheet:
@@ -117,7 +126,9 @@ def sheet_of(table: Any, form: Format, wanted: Sequence[str], usual: Format | No
     if not (isinstance(table, str) or hasattr(table, "__fspath__")):
         return from_frame(table)
     if (name := bundled_name(str(table))) is None:
-        return read(storage.user_path(table), form, wanted, usual or Format())
+        sheet = read(storage.user_path(table), form, wanted, usual or Format())
+        sheet.is_first_edition = form.is_first_edition
+        return sheet
     from sklearn import datasets
 
     data = getattr(datasets, f"load_{name.replace('-', '_')}")()
@@ -125,35 +136,120 @@ def sheet_of(table: Any, form: Format, wanted: Sequence[str], usual: Format | No
     return from_frame(columns | {"class": data.target_names[data.target]}, name)
 
 
+def sheet_for(
+    table: Any, schema: Schema, form: Format, usual: Format | None, also: Sequence[str] = ()
+) -> Sheet:
+    """A table that should have the columns of another, and `also` these."""
+    sheet = sheet_of(table, form, [*also, *schema.names], usual)
+    if sheet.has_header or not schema.width or len(sheet.names) == schema.width:
+        return sheet
+    if len(sheet.names) != schema.width - 1:
+        raise SpikewrightError(
+            f"{sheet.origin} has no header and {len(sheet.names)} columns; give it the "
+            f"{schema.width} of training in their order, with or without the target"
+        )
+    names = map(position, range(1, schema.width + 1))
+    return dataclasses.replace(sheet, names=[name for name in names if name != schema.target])
+
+
+def features_from(
+    sheet: Sheet, schema: Schema, form: Format, usual: Format | None
+) -> NDArray[np.float64]:
+    accepts = form.accept_unknown or bool(usual and usual.accept_unknown)
+    return features_of(sheet, schema, form.decimal, accepts)
+
+
 def features_in(table: Any, schema: Schema, usual: Format | None) -> NDArray[np.float64]:
-    return features_of(sheet_of(table, Format(), schema.names, usual), schema, None)
+    return features_from(sheet_for(table, schema, Format(), usual), schema, Format(), usual)
 
 
 def labelled_rows(
     table: Any, schema: Schema, form: Format, usual: Format
-) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """The features and the classes of a table that has the columns of another."""
-    sheet = sheet_of(table, form, [schema.target, *schema.names], usual)
+) -> tuple[NDArray[np.float64], NDArray[np.intp], list[Hashes]]:
+    """Features, classes, and hashes as in `Dataset.seen`, of a table with another's columns."""
+    sheet = sheet_for(table, schema, form, usual, [schema.target])
     place = sheet.require(schema.target)
     _keep_labelled(sheet, place, form)
-    classes = Categories(sheet.columns[place], schema.match_case).among(schema.labels)
+    classes = Categories.like(sheet.columns[place], schema.labels, schema.match_case).among(
+        schema.labels
+    )
     if (classes < 0).any():
         row = int(classes.argmin())
         raise SpikewrightError(
             f"row {sheet.rows[row]} of {sheet.origin} has the label "
             f"{sheet.columns[place][row].as_py()!r:.60}; the agent knows {listed(schema.labels)}"
         )
-    return features_of(sheet, schema, form.decimal), classes
+    features = features_from(sheet, schema, form, usual)
+    named = [name for name in schema.groups if sheet.find(name) is not None]
+    groups = [_groups(sheet, sheet.require(name), name) for name in named]
+    return features, classes, [row_hashes(features.T), *groups]
 
 
-def digest(features: NDArray[np.float64], classes: NDArray[np.intp]) -> str:
+def digest(
+    features: NDArray[np.float64], classes: NDArray[np.intp], sets: NDArray[np.intp] | None = None
+) -> str:
     content = hashlib.sha256(classes.astype("<i8").tobytes())
+    content.update(b"" if sets is None else sets.astype("<i8").tobytes())
     for column in features.T:
         content.update((column + 0.0).astype("<f8").tobytes())
     return content.hexdigest()
 
 
+def _groups(sheet: Sheet, place: int, name: str) -> Hashes:
+    sheet.require_sound(place)
+    return group_hashes(name, sheet.columns[place])
+
+
+def _given_groups(groups: Any, rows: int) -> Hashes:
+    if np.shape(groups) != (rows,):
+        raise SpikewrightError(f"groups has the shape {np.shape(groups)}; give one for each row")
+    return group_hashes("", pyarrow.array(map(str, groups), "string"))
+
+
+def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> NDArray[np.intp] | None:
+    """A number for each set of rows that must stay together."""
+    if options.is_first_edition or not options.keep_together:
+        return together(groups)
+    columns = [own.values for own in sorted(readings, key=lambda own: not own.categories)]
+    hashes, texts = row_hashes(columns), sum(bool(own.categories) for own in readings)
+    return together(groups if is_truth_table(columns, hashes, texts) else [*groups, hashes])
+
+
+def _holds(hashes: Hashes, sets: NDArray[np.intp]) -> bool:
+    """Whether each of these groups lies within one set."""
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    return bool((sets == sets[firsts[codes]])[hashes != 0].all())
+
+
+def _require_enough(
+    sets: NDArray[np.intp],
+    splits: Splits,
+    classes: NDArray[np.intp],
+    labels: Sequence[str],
+    groups: list[str],
+    options: Table,
+) -> None:
+    """Refuse a split whose test could say nothing of the classes."""
+    testable = np.flatnonzero(np.bincount(classes) > 1)
+    untested = [labels[code] for code in np.setdiff1d(testable, classes[splits.test])]
+    kind = f"groups by {listed(groups)}" if groups else "different rows"
+    if sets.max() < 2 or len(testable) - len(untested) < min(2, len(testable)):
+        cure = "leave --group out" if options.group else "--set table.keep_together=false"
+        raise SpikewrightError(
+            f"the table has {sets.max() + 1:,} {kind}, too few to hold some of each class out "
+            f"for the test; add more, or to split the rows one by one, {cure}"
+        )
+    if untested:
+        warnings.warn(f"too few {kind} have the label {listed(untested)} to test it", stacklevel=1)
+    if groups and not options.group:
+        warnings.warn(
+            f"kept the rows of each {listed(groups)} in one split; --group names another column",
+            stacklevel=1,
+        )
+
+
 def _keep_labelled(sheet: Sheet, target: int, form: Format) -> None:
+    sheet.require_sound(target)
     cells = sheet.columns[target]
     # "NA" may well be a label, unless the others are numbers, and "none" even then.
     values, words = Numbers(sheet, form.decimal or ".").read(target)
@@ -173,7 +269,7 @@ def _keep_labelled(sheet: Sheet, target: int, form: Format) -> None:
 
 
 def _labels(sheet: Sheet, target: int, options: Table) -> tuple[tuple[str, ...], NDArray[np.intp]]:
-    categories, name = Categories(sheet.columns[target], options.match_case), sheet.names[target]
+    categories, name = categories_of(sheet, target, options), sheet.names[target]
     labels, count = tuple(own[0] for own in categories.spellings), len(categories.keys)
     if count == 1:
         raise SpikewrightError(

@@ -1,163 +1,252 @@
 """From a sheet's columns to features: what each column holds, and its values."""
 
-import re
 import shlex
 import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.design import MAX_EVOLVED_FEATURES
 from spikewright.errors import SpikewrightError
 from spikewright.schema import Column, Schema, Table
-from spikewright.tables.cells import Categories, Numbers
+from spikewright.tables import identifiers
+from spikewright.tables.capitals import categories_of
+from spikewright.tables.cells import Categories, Numbers, identity, is_missing
+from spikewright.tables.identifiers import FEW
 from spikewright.tables.sheet import Sheet, listed
 
 MAX_CATEGORIES = 64
-_FEW = 20  # Up to this many distinct values, chance can make a column look like anything.
-_IDENTIFYING = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _].*|key|index|idx|row|unnamed: \d+|no\.?|nr\.?|#)"
-    r"|.*[a-z](ID|Id)"
-)
-_NUMBERING = re.compile(r"(.*[ _.-])?(no|nr|num|number|#)\.?", re.IGNORECASE)
+_ANYWAY = "or go on without it by --set table.accept_unknown=true"
 
 
-def choose_columns(
-    sheet: Sheet,
-    target: int | None,
-    options: Table,
-    training: NDArray[np.intp],
-    screened: bool = True,
-) -> tuple[Column, ...]:
-    """The columns to learn from. Fills and categories come from the `training` rows alone.
+class Reading(NamedTuple):
+    """A column to learn from, before the rows are split."""
 
-    If they are `screened`, those that identify rows are left out.
+    name: str
+    values: NDArray[np.float64]
+    """Numbers, or places in `categories`."""
+    categories: Categories | None = None
+    written: dict[str, Any] = {}  # noqa: RUF012 (never changed)
+
+    def column(self, training: NDArray[np.intp]) -> Column:
+        """Its fill or its categories come from the `training` rows alone."""
+        if (categories := self.categories) is None:
+            finite = self.values[training][np.isfinite(self.values[training])]
+            fill = float(np.median(finite)) if len(finite) else 0.0
+            gaps = 1 - len(finite) / len(training)
+            return Column(name=self.name, fill=fill, gaps=gaps, **self.written)
+        counts = np.bincount(categories.codes[training], minlength=len(categories.keys))
+        kept = np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, np.count_nonzero(counts))]
+        if np.count_nonzero(counts) > MAX_CATEGORIES:
+            warnings.warn(
+                f"only the {MAX_CATEGORIES} most common categories of {self.name!r} are used",
+                stacklevel=1,
+            )
+        # New values come about as often as those that training saw once.
+        gaps = 1 - counts[kept][counts[kept] > 1].sum() / len(training)
+        names = tuple(categories.spellings[code][0] for code in np.sort(kept))
+        return Column(name=self.name, categories=names, gaps=gaps)
+
+
+def survey(
+    sheet: Sheet, target: int | None, options: Table, classes: NDArray[np.intp]
+) -> tuple[list[Reading], list[int]]:
+    """The columns to learn from, and the places of identifiers that may keep rows together.
+
+    With no `target`, a program has chosen the columns, and none is left out.
     """
-    ignored, categorical, numeric = (
-        set(map(sheet.require, names))
-        for names in (options.ignore, options.categorical, options.numeric)
+    ignored, categorical, numeric, named = (
+        set(map(sheet.require, filter(None, names)))
+        for names in (options.ignore, options.categorical, options.numeric, (options.group,))
     )
-    numbers, columns, identifying = Numbers(sheet, options.decimal), [], []
+    if target in named:
+        raise SpikewrightError(f"{options.group!r} is the target; give --group another column")
+    numbers, readings, groups, identifying = Numbers(sheet, options.decimal), {}, [], list[int]()
+    finds_groups = target is not None and not sheet.is_first_edition
     for place, name in enumerate(sheet.names):
-        if place == target or place in ignored:
+        is_open = target is not None and place not in categorical and place not in numeric
+        if place == target or (is_open and place in named):
+            continue
+        if is_open and finds_groups and identifiers.is_named_as_group(name, sheet.columns[place]):
+            groups.append(place)
+            continue
+        if place in ignored:
             continue
         sheet.require(name)  # Refuses a name that two columns have.
-        values = (
-            None if place in categorical else _as_numbers(sheet, numbers, place, place in numeric)
-        )
-        if values is None:
+        sheet.require_sound(place)
+        own = None if place in categorical else _numbers(sheet, numbers, place, place in numeric)
+        if own is None:
             categories = Categories(sheet.columns[place], options.match_case)
-            is_open, count = screened and place not in categorical, len(categories.keys)
-            days = numbers.days(place) if is_open and categories.are_days and count > _FEW else None
-            if days is not None and not _is_in_order(days[np.isfinite(days)]):
-                columns.append(number_column(name, days[training]))
-            elif days is not None or (is_open and count > max(_FEW, len(sheet) / 2)):
-                identifying.append(name)
+            count = len(categories.keys)
+            days = numbers.days(place) if is_open and categories.are_days and count > FEW else None
+            if days is not None and not identifiers.is_in_order(days[np.isfinite(days)]):
+                own = Reading(name, days)
+            elif days is not None or (is_open and count > max(FEW, len(sheet) / 2)):
+                repeats = finds_groups and days is None and _repeats_a_little(sheet, place)
+                (groups if repeats else identifying).append(place)
+                continue
             else:
-                columns.append(Column(name=name, categories=_usual(categories, training, name)))
-        elif screened and place not in numeric and _numbers_the_rows(name, values):
-            identifying.append(name)
-        else:
-            columns.append(number_column(name, values[training]))
-    if identifying:
+                categories = categories_of(sheet, place, options, classes)
+                own = Reading(name, categories.codes.astype(float), categories)
+        elif is_open and identifiers.numbers_the_rows(name, own.values):
+            identifying.append(place)
+            continue
+        readings[place] = own
+    measurements = [own.values for own in readings.values() if not own.categories][:FEW]
+    for place in sorted(readings.keys() - categorical - numeric) if finds_groups else ():
+        name, values, text, _ = readings[place]
+        keys = text.keys if text else None
+        if identifiers.behaves_as_group(name, values, keys, measurements, classes):
+            groups.append(place)
+            del readings[place]
+    if left_out := [sheet.names[p] for p in sorted({*identifying, *groups} - ignored)]:
         warnings.warn(
-            f"left out {listed(identifying)}, whose values identify rows; to keep a column, "
-            "name it in table.numeric or table.categorical",
+            f"left out {listed(left_out)}, whose values identify rows or their groups; to keep a "
+            "column, name it in table.numeric or table.categorical",
             stacklevel=1,
         )
-    if not columns:
+    if not readings:
         raise SpikewrightError(f"{sheet.origin} has no column left to learn from; add one")
+    # A column of whole numbers is taken to be written as the others are.
+    marks = {mark for place, mark in numbers.marks.items() if place in readings}
+    usual = marks.pop() if len(marks) == 1 else None
+    for place, own in readings.items():
+        if own.written:
+            own.written["decimal"] = numbers.marks.get(place, usual)
+    return list(readings.values()), list(named) or groups * options.keep_together
+
+
+def learn(
+    readings: list[Reading], training: NDArray[np.intp], origin: str
+) -> tuple[tuple[Column, ...], NDArray[np.float64]]:
+    """The columns as an agent remembers them, and features[row, feature] with their gaps."""
+    columns = tuple(own.column(training) for own in readings)
     if (size := sum(column.size for column in columns)) > MAX_EVOLVED_FEATURES:
         raise SpikewrightError(
-            f"{sheet.origin} makes {size:,} features and the limit is {MAX_EVOLVED_FEATURES:,}; "
+            f"{origin} makes {size:,} features and the limit is {MAX_EVOLVED_FEATURES:,}; "
             "leave columns out with --ignore"
         )
-    return tuple(columns)
+    values = (
+        own.categories.among(column.categories) if own.categories else own.values
+        for own, column in zip(readings, columns, strict=True)
+    )
+    return columns, _assemble(columns, values, len(readings[0].values))
 
 
-def number_column(name: str, training: NDArray[np.float64]) -> Column:
-    finite = training[np.isfinite(training)]
-    return Column(name=name, fill=float(np.median(finite)) if len(finite) else 0.0)
-
-
-def features_of(sheet: Sheet, schema: Schema, decimal: str | None) -> NDArray[np.float64]:
+def features_of(
+    sheet: Sheet, schema: Schema, decimal: str | None, accept_unknown: bool
+) -> NDArray[np.float64]:
     """[row, feature]. A category that training did not see sets none of its column's features."""
-    places = [sheet.find(column.name) for column in schema.columns]
-    if missing := [
-        c.name for c, place in zip(schema.columns, places, strict=True) if place is None
-    ]:
+    if missing := [name for name in schema.names if sheet.find(name) is None]:
         raise SpikewrightError(
             f"{sheet.origin} lacks {listed(missing)}, which the agent needs; "
             f"its columns are {listed(sheet.names)}"
         )
-    numbers, first = Numbers(sheet, decimal), 0
-    features = np.zeros((len(sheet), len(schema.features)), order="F")
-    for column, place in zip(schema.columns, places, strict=True):
-        assert place is not None
+    numbers = Numbers(sheet, decimal)
+
+    def read(column: Column) -> NDArray[Any]:
+        sheet.require_sound(place := sheet.require(column.name))
+        # In a single row it is only one gap, unless nothing else is known.
+        is_judged = not accept_unknown and len(sheet) > (len(schema.columns) > 1)
         if column.categories:
-            codes = Categories(sheet.columns[place], schema.match_case).among(column.categories)
-            if 2 * (codes < 0).sum() > len(codes):
-                warnings.warn(
-                    f"most values of {column.name!r} are none of those in training, "
-                    f"which were {listed(column.categories[:5])}",
-                    stacklevel=1,
-                )
-            features[codes >= 0, first + codes[codes >= 0]] = 1
+            return _codes(sheet, place, column, schema.match_case, is_judged)
+        values = numbers.as_in_training(place, column)
+        if is_judged and column.gaps ** len(sheet) < 0.05 and np.isnan(values).all():
+            raise _empty(sheet, place)
+        return values
+
+    return schema.completed(_assemble(schema.columns, map(read, schema.columns), len(sheet)))
+
+
+def _assemble(columns: tuple[Column, ...], values: Any, rows: int) -> NDArray[np.float64]:
+    features, first = np.zeros((rows, sum(column.size for column in columns)), order="F"), 0
+    for column, own in zip(columns, values, strict=True):
+        if column.categories:
+            features[own >= 0, first + own[own >= 0]] = 1
         else:
-            features[:, first] = numbers.strictly(place)
+            features[:, first] = own
         first += column.size
-    return schema.completed(features)
+    return features
 
 
-def _as_numbers(
-    sheet: Sheet, numbers: Numbers, place: int, told: bool
-) -> NDArray[np.float64] | None:
-    if told:
-        return numbers.strictly(place)
+def _codes(
+    sheet: Sheet, place: int, column: Column, match_case: bool, is_judged: bool
+) -> NDArray[np.intp]:
+    cells, known = sheet.columns[place], column.categories
+    codes = Categories.like(cells, known, match_case).among(known)
+    if not (unknown := codes < 0).any() or len(known) == 1:  # A constant has no say.
+        return codes
+    gaps = is_missing(cells)
+    if is_judged and gaps.all() and unknown.all():
+        raise _empty(sheet, place)
+    if not match_case and (unclear := unknown & (Categories(cells, False).among(known) >= 0)).any():
+        cell = cells[row := int(unclear.argmax())].as_py()
+        alike = [own for own in known if identity(own, False) == identity(cell, False)]
+        raise SpikewrightError(
+            f"{sheet.where(place, row)} holds {cell!r:.40}, and training told {listed(alike)} "
+            "apart; write the one that is meant"
+        )
+    is_open = column.gaps > 0.25 or len(known) == MAX_CATEGORIES
+    if 2 * (new := unknown & ~gaps).sum() > (~gaps).sum() and not is_open:
+        cause = f"most values of {column.name!r} are none of those in training"
+        if is_judged and new.sum() > 1:
+            row = int(new.argmax())
+            raise SpikewrightError(
+                f"{cause}: {sheet.where(place, row)} holds {cells[row].as_py()!r:.40}; "
+                f"write them as {listed(known[:5])} were, {_ANYWAY}"
+            )
+        warnings.warn(f"{cause}, which were {listed(known[:5])}", stacklevel=1)
+    return codes
+
+
+def _empty(sheet: Sheet, place: int) -> SpikewrightError:
+    return SpikewrightError(
+        f"{sheet.where(place, 0)} is empty, as is the rest of that column, which the agent needs; "
+        f"fill it in, {_ANYWAY}"
+    )
+
+
+def _numbers(sheet: Sheet, numbers: Numbers, place: int, told: bool) -> Reading | None:
+    """Nothing, if the column holds text."""
     values, words = numbers.read(place)
     known, name = values[~np.isnan(values)], sheet.names[place]
+    is_current = not sheet.is_first_edition
     if not words.any():
-        is_tick = 0 < len(known) < len(values) and known.min() == known.max() == 1
-        return None if is_tick else values
-    if words.sum() > len(known) or _IDENTIFYING.fullmatch(name):
-        return None
-    cure = f", or if these are categories add --set table.categorical={shlex.quote(name)}"
-    raise numbers.stray(place, words, cure)
+        if not told and 0 < len(known) < len(values) and known.min() == known.max() == 1:
+            return None  # A tick, or nothing.
+    elif told and (days := numbers.days(place)) is not None:
+        return Reading(name, days)
+    else:
+        cells = sheet.columns[place]
+        if is_current and (told or len(pc.unique(cells)) > FEW):
+            numbers.require_one_unit(place)
+        if told and len(known):
+            warnings.warn(f"{words.sum():,} words in {name!r} count as empty cells", stacklevel=1)
+        elif told:
+            raise numbers.stray(place, words, "")
+        elif words.sum() > len(known) or identifiers.IDENTIFYING.fullmatch(name):
+            return None
+        else:
+            # Many such as "PC 17599" among whole numbers are no slips: all of them are codes.
+            codes = pc.match_substring_regex(pc.unique(cells.filter(words)), r"^\pL.*\d")
+            if is_current and pc.sum(codes).as_py() > FEW / 2 and (known == np.rint(known)).all():
+                return None
+            raise numbers.stray(
+                place,
+                words,
+                f", take all as categories with --set table.categorical={shlex.quote(name)}, "
+                f"or take words for empty cells with --set table.numeric={shlex.quote(name)}",
+            )
+    written = (
+        {"unit": numbers.unit(place, values), "has_words": bool(words.any())} if is_current else {}
+    )
+    return Reading(name, values, None, written)
 
 
-def _usual(categories: Categories, training: NDArray[np.intp], name: str) -> tuple[str, ...]:
-    counts = np.bincount(categories.codes[training], minlength=len(categories.keys))
-    kept = np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, np.count_nonzero(counts))]
-    if np.count_nonzero(counts) > MAX_CATEGORIES:
-        warnings.warn(
-            f"only the {MAX_CATEGORIES} most common categories of {name!r} are used", stacklevel=1
-        )
-    return tuple(categories.spellings[code][0] for code in np.sort(kept))
-
-
-def _numbers_the_rows(name: str, values: NDArray[np.float64]) -> bool:
-    """In a table sorted by class, such a column would give the answer away."""
-    known = values[np.isfinite(values)]
-    if len(known) <= _FEW / 2 or (known != np.rint(known)).any():
-        return False
-    distinct = np.unique(known)
-    share, gaps = len(distinct) / len(known), np.diff(distinct)
-    if _IDENTIFYING.fullmatch(name):
-        return share > 0.5
-    if len(distinct) <= _FEW:
-        return False
-    if share > 0.95 and gaps.mean() < 1.1:
-        return True
-    is_in_order = share > 0.25 and _is_in_order(known)
-    if is_in_order or (share > 0.95 and (gaps.min() == gaps.max() or _NUMBERING.fullmatch(name))):
-        raise SpikewrightError(
-            f"the column {name!r} looks as if it numbers the rows; leave it out "
-            f"with --ignore {shlex.quote(name)}, or keep it with "
-            f"--set table.numeric={shlex.quote(name)}"
-        )
-    return False
-
-
-def _is_in_order(values: NDArray[np.float64]) -> bool:
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
+def _repeats_a_little(sheet: Sheet, place: int) -> bool:
+    """As names do. What many rows share among unique text, such as "no remark", names nobody."""
+    cells = sheet.columns[place]
+    counts = pc.value_counts(cells.filter(~is_missing(cells))).field("counts")
+    return bool(1 < pc.max(counts).as_py() <= max(2, len(sheet) / 20))

@@ -15,6 +15,7 @@ from spikewright.tables.layout import (
     MAX_BYTES,
     drop_footer,
     require_size,
+    take_units,
 )
 from spikewright.tables.sheet import Sheet, from_frame, is_empty
 from spikewright.tables.workbook import read_workbook
@@ -29,10 +30,10 @@ def read(path: Path, form: Format, wanted: Sequence[str], usual: Format) -> Shee
         if path.suffix.lower() == ".parquet":
             sheet = _read_parquet(path)
         elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            sheet = read_workbook(path, form.sheet, usual.sheet, wanted)
+            sheet = read_workbook(path, form, usual.sheet, wanted)
         else:
-            encoding = form.encoding or encoding_of(path, usual.encoding)
-            sheet = read_text(path, encoding, form.separator, wanted)
+            encoding = form.encoding or encoding_of(path, usual.encoding, form.is_first_edition)
+            sheet = read_text(path, encoding, form, wanted)
     except FileNotFoundError:
         raise SpikewrightError(f"{path} does not exist; check its name and folder") from None
     except UnicodeError as error:
@@ -43,6 +44,8 @@ def read(path: Path, form: Format, wanted: Sequence[str], usual: Format) -> Shee
     for cells in sheet.columns:
         filled |= ~is_empty(cells)
     sheet.keep(filled)
+    if sheet.has_header and not form.is_first_edition:
+        take_units(sheet)
     drop_footer(sheet, wanted)
     sheet.usual_decimal = usual.decimal
     return sheet

@@ -2,7 +2,9 @@
 
 import dataclasses
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +13,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.errors import SpikewrightError
+from spikewright.tables import units
 
 Cells = Any
 """An Arrow array of numbers or of text."""
 
 MAX_COLUMNS = 16_384
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands in a cell whose formula has no saved value."""
 _LISTED = 30
+# #N/A is left out: it is how a spreadsheet says "unknown".
+_BROKEN = r"^(#[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|#{3,}|#GETTING_DATA|Err:\d{3}|=.*\b[A-Z]{1,3}\$?\d.*)$"
 
 
 @dataclasses.dataclass
@@ -30,6 +37,15 @@ class Sheet:
     """The decimal mark that this kind of file suggests, if any."""
     usual_decimal: str | None = None
     """The one that was given for the table of training."""
+    has_header: bool = True
+    is_first_edition: bool = False
+    """Whether it is read for a run that began under the first rules."""
+    units: dict[int, str] = dataclasses.field(default_factory=dict)
+    """By place, from a row of units."""
+    letters: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By name, a workbook's letters for its columns."""
+    typed: set[str] = dataclasses.field(default_factory=set)
+    """The columns in which a workbook holds true numbers, which have dots if they became text."""
 
     @classmethod
     def of(
@@ -62,8 +78,14 @@ class Sheet:
 
     def find(self, name: str) -> int | None:
         """The place of a column. Only an exact name is told from others in another letter case."""
-        places = [place for place, own in enumerate(self.names) if own == tidy(name)]
-        places = places or [place for place, own in enumerate(self.names) if key(own) == key(name)]
+        if not self.has_header and name.removeprefix("-").isdecimal():
+            name = position(int(name) if int(name) >= 0 else len(self.names) + 1 + int(name))
+        alike = self._places.get(key(name), [])
+        places = [place for place in alike if self.names[place] == tidy(name)] or [
+            place
+            for place in alike
+            if self.is_first_edition or units.in_name(self.names[place]) == units.in_name(name)
+        ]
         if len(places) > 1:
             raise SpikewrightError(f"{self.origin} has two columns named {name!r}; rename one")
         return places[0] if places else None
@@ -74,6 +96,39 @@ class Sheet:
                 f"{self.origin} has no column {name!r}; its columns are {listed(self.names)}"
             )
         return place
+
+    def where(self, place: int, row: int) -> str:
+        letters = self.letters.get(self.names[place])
+        cell = f" (cell {letters}{self.rows[row]})" if letters else ""
+        return f"in {self.origin}, row {self.rows[row]} of column {self.names[place]!r}{cell}"
+
+    def require_sound(self, place: int) -> None:
+        """Refuse a column with a spreadsheet's error, or a formula in place of its value."""
+        cells = self.columns[place]
+        if self.is_first_edition or not is_text(cells):
+            return
+        if (row := pc.index(pc.match_substring_regex(cells, _BROKEN), True).as_py()) < 0:
+            return
+        if (cell := cells[row].as_py()) == UNCALCULATED or cell.startswith("="):
+            raise SpikewrightError(
+                f"{self.where(place, row)} holds a formula with no saved value; "
+                "open the file in a spreadsheet program, recalculate it and save it"
+            )
+        raise SpikewrightError(
+            f"{self.where(place, row)} holds the error {cell}; mend its formula, or clear that cell"
+        )
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, name in enumerate(self.names):
+            places[key(name)].append(place)
+        return places
+
+
+def position(number: int) -> str:
+    """The name of a column in a table with no header."""
+    return f"column {number}"
 
 
 def tidy(text: str) -> str:

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 Rows = NDArray[np.intp]
 
 
+def stored_options(source: Source) -> Table:
+    """Those of a run or an agent. One that names no edition began before there was a second."""
+    options = source.table or Table()
+    return options.model_copy(update={"edition": options.edition or 1})
+
+
 class TableTask(Task):
     kind: ClassVar[Literal["environment", "table"]] = "table"
 
@@ -49,7 +55,7 @@ class TableTask(Task):
 
         if source.env:
             raise SpikewrightError("a table takes no env arguments; its own are table.KEY")
-        data = Dataset.read(str(file or source.task), source.target, source.table or Table(), seed)
+        data = Dataset.read(str(file or source.task), source.target, stored_options(source), seed)
         return cls(source, data, threads)
 
     @property

@@ -11,7 +11,7 @@ from spikewright import presets
 from spikewright.errors import SpikewrightError
 from spikewright.experiment import Draft, Experiment, read_draft, revise
 from spikewright.methods import NEAT
-from spikewright.schema import Table, bundled_name, names_a_table
+from spikewright.schema import EDITION, Table, bundled_name, names_a_table
 from spikewright.storage import user_path
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Factory, Source, named_source
@@ -89,7 +89,8 @@ def table_options(draft: Draft) -> Table:
             f"{draft.get('task', 'X')} is a table, which has no actions or rewards for dqn to "
             "learn from; use --method neat"
         )
-    return presets.table_options(draft)
+    options = presets.table_options(draft)
+    return options.model_copy(update={"edition": options.edition or EDITION})
 
 
 def located(table: str, folder: Path) -> str:
