@@ -141,11 +141,11 @@ def test_pruning_keeps_the_score_of_a_deep_agent_and_of_a_classifier(task, metho
 
 def test_pruning_keeps_a_rare_class():
     rng, is_fault = np.random.default_rng(0), np.arange(1000) < 12
-    rows = rng.normal(size=(1000, 2)) + np.outer(is_fault, [8, 0])
-    table = pd.DataFrame(rows, columns=["a", "b"]).assign(y=np.where(is_fault, "fault", "ok"))
+    rows = rng.normal(size=(1000, 2)) + np.outer(is_fault, [4, 0])
+    table = pd.DataFrame(rows, columns=["a", "b"]).assign(y=np.where(is_fault, "worn", "ok"))
     table.to_csv("t.csv", index=False)
     agent = sw.train("t.csv", quick(), target="y").agent
     pruned = sw.prune(agent, tolerance=0.2).agent
-    before, after = (np.mean(each.predict(rows[is_fault]) == "fault") for each in (agent, pruned))
+    before, after = (np.mean(each.predict(rows[is_fault]) == "worn") for each in (agent, pruned))
     assert (before > 0.9, after > 0.7) == (True, True)
     assert pruned.network.synapses < agent.network.synapses

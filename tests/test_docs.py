@@ -122,7 +122,6 @@ def reduced(words):
         "compare": [*settings, "--seeds=1", "--workers=1"],
         "reproduce": [*settings, "--seeds=1", "--workers=1"],
         "evaluate": ["--episodes=2"],
-        "export": ["--episodes=2", "--accept-loss"],
         "prune": ["--episodes=32"],
         "watch": ["--steps=2"],
     }.get(words[0], [])
