@@ -133,7 +133,7 @@ def test_a_batch_gets_the_classes_of_single_decisions(encoder, decoder):
     agent, (X, _) = sw.train("wine", method, encoder=encoder, decoder=decoder).agent, WINE
     classes = agent.classify(X)
     assert classes.tolist() == [agent.act(row) for row in X]
-    assert np.array_equal(classes, (np.log(agent.predict_proba(X)) - agent.offsets).argmax(axis=1))
+    assert np.array_equal(classes, replace(agent, offsets=None).predict_proba(X).argmax(axis=1))
     assert len(set(classes)) > 1
 
 

@@ -39,6 +39,7 @@ def test_scores_at_a_ceiling_get_their_exact_p_at_any_size():
     assert statistics.mann_whitney([500] * 10, [500] * 6 + [1, 2, 3, 4])["p"] == pytest.approx(
         2 * math.comb(10, 4) / math.comb(20, 4)
     )
+    assert statistics.mann_whitney([0.1 + 0.2] * 5, [0.3] * 5)["p"] == 1
     apart = statistics.mann_whitney([500] * 31, range(31))
     assert apart["p"] == pytest.approx(2 / math.comb(62, 31), rel=1e-9, abs=0)
     many = [500] * 300, [500] * 296 + [1, 2, 3, 4]

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
 from conftest import TESTS
@@ -165,7 +166,8 @@ def test_a_failed_run_is_shown_and_a_study_can_grow():
         summary = sw.compare(Sign, quick(), **choices, seeds=4, out="study").summary()
     assert before.items() <= results().items()
     (test,), (first, second) = summary["tests"], (cell["scores"] for cell in summary["cells"][:2])
-    assert test["p"] == stats.mannwhitneyu(first, second).pvalue
+    exact = stats.mannwhitneyu(*np.round([first, second], 9), method=stats.PermutationMethod())
+    assert test["p"] == pytest.approx(exact.pvalue)
     assert first[3] == sw.train(Sign, quick(generations=1), neuron=Local(), seed=3).score
 
 
@@ -297,3 +299,14 @@ def test_a_study_refuses_an_environment_that_plays_otherwise_and_format_1_goes_o
     del stored["behaviours"]
     file.write_text(json.dumps(stored | {"format": 1}))
     assert go(2, 1).summary()["finished"] == 2
+
+
+def test_a_format_1_study_of_a_table_keeps_its_split():
+    options = {"method": quick(generations=1), "workers": 1, "out": "study"}
+    sw.compare("iris", seeds=1, table={"edition": 1}, **options)
+    stored = json.loads((file := Path("study/study.json")).read_text())
+    del stored["plan"]["base"]["table"]
+    file.write_text(json.dumps(stored | {"format": 1}))
+    for seeds in (2, 3):
+        study = sw.compare("iris", seeds=seeds, **options)
+    assert sw.Run(study.path / study.records[-1].name).experiment.table.edition == 1

@@ -168,7 +168,7 @@ def _in_play(run: Run, env: str | Factory | None) -> Iterator[Part]:
 
 def _of_study(study: Study) -> Iterator[Part]:
     summary = without_folders(study.summary())
-    for failure in summary["failures"] if study.plan.paths_in_names else ():
+    for failure in summary["failures"] if study.plan.from_format_1 else ():
         failure["run"] = re.sub(r"(?<=^runs/)(\d+)[^/]*", r"\1-…", failure["run"])
     yield "Runs: {finished:,} finished, {failed:,} failed, {pending:,} to come.".format(**summary)
     if "note" in summary:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from spikewright.study.search import Search
 from spikewright.study.space import usual_space
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.source import Source
 from spikewright.training import draft_of
 from spikewright.training.resolving import Resolver
 
@@ -27,6 +29,8 @@ class Campaign:
     def __init__(self, folder: Path, plan: Plan, cell: Cell, resolver: Resolver) -> None:
         self._folder, self._plan, self._cell, self._resolver = folder, plan, cell, resolver
         self._draft, self._for_trials = _draft_of(plan.base, cell), dict[str, Any]()
+        if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
+            self._draft = assign(self._draft, {"table.edition": 1})
         experiment = resolver.check(self._draft)
         task = resolver.task_of(experiment)
         self.behaviours: dict[str, Behaviour] = {}
@@ -35,7 +39,8 @@ class Campaign:
             name = json.dumps(
                 [experiment.task, self._draft.get("env")], sort_keys=True, default=str
             )
-            self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
+            with suppress(SpikewrightError):  # Its runs fail, and leave the other cells be.
+                self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
         self._begun, self._told = 0, 0
         self._settings: dict[int, dict[str, Any]] = {}
         self._results: dict[int, Result] = {}

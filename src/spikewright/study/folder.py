@@ -151,7 +151,7 @@ def earlier_plan(folder: Path) -> Plan | None:
 
 def _plan_in(stored: dict[str, Any]) -> Plan:
     storage.require_version(stored["format"], FORMAT_VERSION)
-    return Plan(**stored["plan"] | ({"paths_in_names": True} if stored["format"] == 1 else {}))
+    return Plan(**stored["plan"] | ({"from_format_1": True} if stored["format"] == 1 else {}))
 
 
 def _tasks_in(stored: dict[str, Any]) -> tuple[dict[str, str], dict[str, Behaviour]]:

@@ -47,8 +47,8 @@ class Plan(Settings):
     space: dict[str, Dimension] | None = None
     in_flight: int | None = Field(None, ge=1)
     threshold: float | None = None
-    paths_in_names: bool = False
-    """Whether a cell's folder is named after the whole of a varied path, as in format 1."""
+    from_format_1: bool = False
+    """Such a study keeps its way of splitting tables, and whole paths in its folders' names."""
 
     @field_validator("vary", "baseline", "space", mode="before")
     @classmethod
@@ -99,7 +99,7 @@ class Plan(Settings):
         for number, own in enumerate(itertools.product(*self.vary.values())):
             chosen = dict(zip(self.vary, own, strict=True))
             values = {key: labels[key][shown(value)] for key, value in chosen.items()}
-            name = "-".join(map(shown, own) if self.paths_in_names else values.values())
+            name = "-".join(map(shown, own) if self.from_format_1 else values.values())
             words = re.sub(r"[^a-z0-9.]+", "-", name.lower())
             cells.append(Cell(number, values, chosen, f"{number + 1}-{words[:60]}".strip("-.")))
         return cells
@@ -123,7 +123,7 @@ class Plan(Settings):
                 for name in ("in_flight", "threshold", "baseline")
                 if getattr(self, name) in (None, {})
             }
-            | {"paths_in_names": earlier.paths_in_names}
+            | {"from_format_1": earlier.from_format_1}
         )
         growing = "seeds" if self.seeds and earlier.seeds else "trials"
         for name in ("base", "vary", "seeds", "trials", "space", "in_flight"):
@@ -143,7 +143,7 @@ class Plan(Settings):
         return ours
 
     def describe(self) -> dict[str, Any]:
-        unused = None if self.paths_in_names else {"paths_in_names"}
+        unused = None if self.from_format_1 else {"from_format_1"}
         return self.model_dump(exclude_none=True, exclude=unused)
 
 

@@ -65,9 +65,10 @@ def mann_whitney(
     The effect is Cliff's delta: from -1 to 1, and positive if `first` is higher.
     """
     pairs = len(first) * len(second)
-    if len({*first, *second}) == 1:
+    # Equal means tie, in whatever order their returns were summed.
+    ranks = stats.rankdata([float(f"{score:.12g}") for score in (*first, *second)])
+    if len(set(ranks)) == 1:
         return {"u": pairs / 2, "p": 1.0, "effect": 0.0}
-    ranks = stats.rankdata([*first, *second])
     groups = ranks[: len(first)], ranks[len(first) :]
     u, size = groups[0].sum() - len(first) * (len(first) + 1) / 2, len(ranks)
     if min(map(len, groups)) * size <= _COUNTED:
