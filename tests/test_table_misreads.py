@@ -114,6 +114,15 @@ def test_a_unit_may_stand_in_the_header_or_below_it():
     assert new(schema, "[kg]", "3") == new(schema, "3 kg") == [3]
     with pytest.raises(sw.SpikewrightError, match="'g' where training had 'kg'"):
         new(schema, "g", "3")
+    assert features_in(written("y,x\n,-\na,3\n", "new.csv"), schema, None).tolist() == [[3]]
+
+
+def test_a_slip_makes_no_class_and_no_note():
+    rows = "x,kind\n" + "1.5,ok\n2.5,worn\n" * 5
+    with pytest.raises(sw.SpikewrightError, match=r"row 12 .*'ok\.', beside the label 'ok'"):
+        read(written(rows + "1,ok.\n"))
+    with pytest.raises(sw.SpikewrightError, match="row 12 has 1 cells"):
+        read(written(rows + "1.7"))
 
 
 @pytest.mark.parametrize("cell", ["#REF!", "#DIV/0!", "#NAME?", "#WERT!", "Err:502", "=B2*2"])

@@ -292,6 +292,13 @@ def _labels(sheet: Sheet, target: int, options: Table) -> tuple[tuple[str, ...],
             stacklevel=1,
         )
     if rare := [labels[code] for code in np.flatnonzero(np.bincount(categories.codes) <= 2)]:
+        for label in () if sheet.is_first_edition or is_told else rare:
+            if (bare := label.rstrip(".,;:")) != label and bare in labels:
+                row = int((categories.codes == labels.index(label)).argmax())
+                raise SpikewrightError(
+                    f"{sheet.where(target, row)} holds {label!r}, beside the label {bare!r}; "
+                    f"mend it, or if it is meant add --set table.categorical={shlex.quote(name)}"
+                )
         warnings.warn(
             f"only one or two rows have the label {listed(rare)}; is it meant?", stacklevel=1
         )

@@ -94,10 +94,11 @@ def _header_place(rows: Rows, wanted: Sequence[str], path: Path) -> int:
 
 def take_units(sheet: Sheet) -> None:
     """Set aside a row of units below the header."""
-    found = {}
+    found, has_values = {}, len(sheet.columns) < 2 or len(sheet) < 2
     for place, cells in enumerate(sheet.columns if len(sheet) > 1 else ()):
         cell, *others = as_text(cells.slice(0, GLIMPSED_ROWS)).to_pylist()
         if cell.lower() in MISSING:
+            has_values |= cell not in ("", "-")
             continue
         others = [own for own in others if own.lower() not in MISSING]
         if cell in others or not (match := _UNIT.fullmatch(cell)):
@@ -106,8 +107,9 @@ def take_units(sheet: Sheet) -> None:
             found[place] = match["inner"] or cell
         elif not match["inner"] and not found:
             return
-    if found:
-        sheet.units = found
+    if found or not has_values:  # Dashes alone say that there are no units.
+        # Under a %, 26 stays 26.
+        sheet.units = {place: unit for place, unit in found.items() if unit != "%"}
         sheet.keep(np.arange(len(sheet)) > 0)
 
 

@@ -107,6 +107,8 @@ class Sheet:
         cells = self.columns[place]
         if self.is_first_edition or not is_text(cells):
             return
+        if not pc.any(pc.match_substring_regex(cells, "^[#=E]")).as_py():  # Far quicker to compile.
+            return
         if (row := pc.index(pc.match_substring_regex(cells, _BROKEN), True).as_py()) < 0:
             return
         if (cell := cells[row].as_py()) == UNCALCULATED or cell.startswith("="):

@@ -41,8 +41,9 @@ class Splits(NamedTuple):
             tested = min(max(round(test * len(rows)), test > 0), len(rows) - 1)
             validated = int(validation * (len(rows) - tested))
             parts.append(np.split(rows, [tested, tested + validated])[::-1])
-        if groups is None:
-            return cls(*(np.sort(np.concatenate(own)) for own in zip(*parts, strict=True)))
+        plain = cls(*(np.sort(np.concatenate(own)) for own in zip(*parts, strict=True)))
+        if groups is None or sum(len(np.unique(groups[own])) for own in plain) == groups.max() + 1:
+            return plain
         wanted = np.array([list(map(len, own)) for own in parts])
 
         def distance(places: Rows) -> tuple[int, float]:
