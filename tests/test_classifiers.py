@@ -103,12 +103,22 @@ def test_a_frames_types_decide_what_is_a_category():
     assert model.score(X, [0, 1] * 20) == 1
 
 
-def test_another_table_is_scored_whole_and_the_old_one_on_its_test_rows(survey):
+def test_another_table_is_scored_on_unseen_rows_and_the_old_one_on_its_test_rows(survey):
     run = sw.train("survey.csv", BRIEF, target="kind")
     survey[:40].to_csv("other.csv")
-    assert sw.evaluate(run, env="other.csv").summary()["rows"] == 40
+    summary = sw.evaluate(run, env="other.csv").summary()
+    assert (summary["rows"], summary["seen_rows_left_out"]) == (6, 34)
+    assert sw.evaluate(run, env="other.csv", all_rows=True).summary()["rows"] == 40
     Path("survey.csv").rename("moved.csv")
     assert sw.evaluate(run, env="moved.csv").confusion == run.progress.classification.confusion
+
+
+def test_a_sentinel_does_not_set_the_range_of_the_bins():
+    levels = np.random.default_rng(0).uniform(10, 20, (300, 1))
+    readings = np.where(np.arange(300)[:, None] % 20, levels, -9999)
+    model = SpikingClassifier(encoder="temporal", generations=2, random_state=0)
+    scaling = model.fit(readings, levels[:, 0] > 15).agent_.scaling
+    assert (scaling.center[0], 1 / scaling.gain[0]) == pytest.approx((10, 10), abs=0.3)
 
 
 @pytest.mark.parametrize("preset", [None, "neuron-coding"])

@@ -44,13 +44,13 @@ def learn_scaling(
     for feature in np.flatnonzero(~categorical):
         values = samples[np.isfinite(samples[:, feature]), feature]
         if values.size:
-            low, high = _measured_range(values)
+            low, high = measured_range(values)
             values = values[(low <= values) & (values <= high)]
             center[feature], spread[feature] = _center_and_spread(values, keep_zero)
     return Scaling(center, 1 / spread)
 
 
-def _measured_range(values: NDArray[Any]) -> tuple[float, float]:
+def measured_range(values: NDArray[Any]) -> tuple[float, float]:
     """That of most values, if a few lie far from them, such as -9999 for a failed reading."""
     distinct, counts = np.unique(values, return_counts=True)
     if np.diff(distinct).max(initial=0) <= np.ptp(distinct) / 5:  # As nearly always.
@@ -97,7 +97,7 @@ def declared_scaling(rule: ScalingRule, bounds: NDArray[np.float64]) -> Scaling:
 def spanning_scaling(samples: NDArray[np.float32]) -> Scaling:
     """Standardise `samples[row, feature]`, but leave none of them far out except sentinels."""
     low, high = np.array(
-        list(map(_measured_range, samples[:: 1 + len(samples) // _SEARCHED_ROWS].T))
+        list(map(measured_range, samples[:: 1 + len(samples) // _SEARCHED_ROWS].T))
     ).T
     measured = (low <= samples) & (samples <= high)
     center = samples.mean(axis=0, dtype=float, where=measured)

@@ -204,7 +204,7 @@ def prune(
 def export(
     agent: AgentPath,
     out: Annotated[Path, Option("--out", "-o", help="A folder for C, or a file for NIR.")],
-    to: Annotated[str, Option(help="c or nir.")] = "c",
+    to: Annotated[str, Option(help="c, nir, nir-norse or nir-snntorch.")] = "c",
     integer: Annotated[
         bool, Option("--integer", help="Fixed point, for a chip with no FPU.")
     ] = False,
@@ -216,7 +216,9 @@ def export(
         bool, Option("--accept-loss", help="Export it whatever it loses.")
     ] = False,
     episodes: Annotated[int | None, Option(help="Test episodes behind that score.")] = None,
-    time_step: Annotated[float, Option(help="NIR's, in seconds.")] = 1e-3,
+    time_step: Annotated[
+        float | None, Option(help="NIR's, in seconds: 0.001, or 0.0001 for nir-snntorch.")
+    ] = None,
     task: OtherTask = None,
     imports: Imports = None,
     as_json: Json = False,

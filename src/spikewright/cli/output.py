@@ -23,6 +23,7 @@ def run(job: Callable[[], Result], imports: list[str] | None) -> Result:
 
 def figures(summary: dict[str, Any]) -> Iterator[str]:
     labels, confusion = summary.pop("labels", ()), summary.pop("confusion", ())
+    classes = summary.pop("classes", {})
     width = max(map(len, summary)) + 2
     for key, value in summary.items():
         if value is not None:
@@ -30,6 +31,10 @@ def figures(summary: dict[str, Any]) -> Iterator[str]:
     if 0 < len(labels) <= _LARGEST_MATRIX:
         rows = [[label, *map(str, counts)] for label, counts in zip(labels, confusion, strict=True)]
         yield from ("", *_aligned([["true \\ predicted", *labels], *rows]))
+    if classes:
+        header = ["class", *(name.replace("_", " ") for name in next(iter(classes.values())))]
+        rows = [[label, *map(str, own.values())] for label, own in classes.items()]
+        yield from ("", *_aligned([header, *rows]))
 
 
 def study(summary: dict[str, Any]) -> Iterator[str]:

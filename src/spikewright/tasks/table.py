@@ -11,7 +11,13 @@ from spikewright.design import Design
 from spikewright.engine.cohort import Cohort
 from spikewright.engine.controller import Players
 from spikewright.errors import SpikewrightError
-from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
+from spikewright.scaling import (
+    Scaling,
+    ScalingRule,
+    declared_scaling,
+    learn_scaling,
+    measured_range,
+)
 from spikewright.schema import Table, bundled_name
 from spikewright.seeds import stream
 from spikewright.spaces import Actions, Observations, Part
@@ -84,6 +90,8 @@ class TableTask(Task):
             if rule == "learned":
                 own = learn_scaling(values, np.array([is_category]), keep_zero=False)
             else:
+                low, high = measured_range(values[:, 0])
+                values = values[(low <= values) & (values <= high)]
                 own = declared_scaling(rule, np.array([[values.min()], [values.max()]]))
             scaling.center[feature], scaling.gain[feature] = own.center[0], own.gain[0]
         return scaling
