@@ -38,7 +38,7 @@ def around_peer():
         ours = self.learner.online
         peer = spikingjelly_network(ours, channels_last=True, autocast=True)
         peer.to(memory_format=torch.contiguous_format)  # The learner keeps weights in one vector.
-        peer.export, peer.mixed_precision = ours.export, False
+        peer.export = ours.export
         self.learner = learner.Learner(self.settings, peer, self.journal, self.learner.device)
         self._take_stock = lambda *_: {}
 

@@ -79,7 +79,8 @@ def check_kernels(case: Case) -> Iterator[Check]:
             # Through the reset, the other surrogates' gradients explode.
             surrogate = next(surrogates)
             cell = Cell(neuron, surrogate, detach_reset=surrogate != "atan")
-            drive = (1 + 2 * torch.randn(steps, case.neurons, device=case.device)).to(dtype)
+            drive = 1 + 2 * torch.randn(steps, case.neurons, device=case.device)
+            drive = (drive * neuron.units.current).to(dtype)
             gains = [torch.ones((), device=case.device) for _ in cell.fields]
             leaves = [each.requires_grad_() for each in (drive, *gains)]
             outputs = [f(cell, drive, cell.tuned(gains), window) for f in (gpu.fire, plain.fire)]
@@ -126,18 +127,15 @@ def check_graph(case: Case) -> Iterator[Check]:
 
 def our_updates(case: Case) -> dict[str, Work]:
     # The steps are tiny, so that the rates stay as printed.
-    def updates(captured: bool, fused: bool, autocast: bool | None = None) -> Work:
+    def updates(captured: bool, fused: bool) -> Work:
         learner = case.learner(case.network, captured)
         learner.online.fused = learner.target.fused = fused
-        learner.autocast = learner.autocast if autocast is None else autocast
         return case.updates(learner, 1e-9)
 
     return {
         OURS: updates(True, True),
-        "ours, float32": updates(True, True, False),
         "ours, no graph or mirror": updates(False, True),
-        "plain PyTorch, float32": updates(False, False, False),
-        "plain PyTorch, bfloat16": updates(False, False, True),
+        "plain PyTorch": updates(False, False),
     }
 
 

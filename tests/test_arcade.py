@@ -32,7 +32,7 @@ def test_a_short_run_trains_saves_loads_and_plays(game):
     run = sw.train(f"ALE/{game}-v5", SHORT | {"environments": 1, "batch_size": 8}, env_kwargs=CUT)
     rates = [each["positive_rate"] + each["negative_rate"] for each in run.metrics[-1]["layers"]]
     assert len(rates) == 3
-    assert min(rates) > 0.01
+    assert min(rates) > 0.03
     agent, env = sw.load(run), gym.make(f"ALE/{game}-v5")
     screen, _ = env.reset(seed=0)
     for _ in range(5):

@@ -12,16 +12,20 @@ import pytest
 import torch
 from adaptive_neuron import AdaptiveLIF
 from gymnasium import spaces
-from test_fused import Graded
+from test_fused import Decaying, Graded
+from test_layers import Own
 from test_runs import outcome, wait_for
 from toys import Quiz, Side, Sign, brief
 
 import spikewright as sw
 from spikewright import storage
 from spikewright.experiment import assign
+from spikewright.methods.dqn import claims
 from spikewright.methods.dqn.health import first_rate
+from spikewright.methods.dqn.learner import Learner
+from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.trainer import QLearning
-from spikewright.nn import network_of
+from spikewright.nn import SpikingQNetwork, network_of
 from spikewright.training import loop
 from spikewright.training.resolving import Resolver
 
@@ -69,8 +73,10 @@ class Treadmill(gym.Env):
         ("truncated", {"clip_rewards": True}, [1, 2]),
         ("truncated", {"life_loss_ends": True}, [0, 8]),
         ("terminated", {}, [0, 8]),
-        # Q(0) = Q(1) / 2 - (Q(1) - Q(0)) / 2
-        ("truncated", {"advantage_learning": 0.5}, [0, 16]),
+        ("truncated", {"double": True}, [8, 16]),
+        # The network learns Q(0) = Q(1) / 2 - (Q(1) - Q(0)) / 2 = 0, and the agent undoes that.
+        ("truncated", {"advantage_learning": 0.5}, [8, 16]),
+        ("truncated", {"advantage_learning": 0.8, "averaging": 20}, [8, 16]),
     ],
 )
 def test_values_reach_those_worked_out_on_paper(ending, changes, expected):
@@ -83,8 +89,50 @@ def test_values_reach_those_worked_out_on_paper(ending, changes, expected):
     }
     method = brief(update_every=2, target_every=40, learning_rate=0.01, **plain | changes)
     run = sw.train(lambda: Treadmill(ending), method, neuron="relu")
-    assert run.agent.q_values([1.0]) == pytest.approx(expected, abs=0.1)
+    assert sw.load(run).q_values([1.0]) == pytest.approx(expected, abs=0.1)
     assert run.score == (8 if ending == "terminated" else 32)
+
+
+def test_an_early_agent_knows_the_strength_that_it_was_trained_with(trainers):
+    seen, method = [], brief(advantage_learning=0.8, averaging=1, learning_starts=0, environments=4)
+    sw.train(Sign, method, callback=lambda _: seen.append(trainers[0].agent().advantage_learning))
+    assert seen == pytest.approx([0.4, 0.8, 0.8, 0.8], abs=0.01)
+
+
+@pytest.mark.parametrize(("double", "later"), [(False, 7), (True, 3)])
+def test_double_q_learning_lets_the_online_network_choose(double, later):
+    network = SpikingQNetwork((1,), 3, "relu", hidden=[1])
+    settings, replay = sw.DQN(double=double, advantage_learning=0), Replay(4, (1,), "f4", 1)
+    learner = Learner(settings, network, replay, torch.device("cpu"))
+    # With an observation of x, each network's values are x times these.
+    for each, values in ((learner.online, [1, 4, 2]), (learner.target, [5, 3, 7])):
+        state = {"layers.0.weight": [[1]], "layers.0.bias": [0], "readout.bias": [0, 0, 0]}
+        state["readout.weight"] = [[value] for value in values]
+        each.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
+    one = torch.ones(1)
+    learner.learn(-one[None], one[None], torch.tensor([2]), 10 * one, one / 2)
+    # The estimate is 0, and beyond 1 the Huber loss is the error less a half.
+    assert learner.take_totals()[0] == 10 + later / 2 - 0.5
+
+
+def test_a_neuron_that_needs_larger_weights_learns_just_the_same():
+    small, large = (
+        sw.train(Sign, brief(max_gradient_norm=0.01), neuron=Own(threshold=size))
+        for size in (1, 64)
+    )
+    assert [each.get("loss") for each in small.metrics] == [
+        each.get("loss") for each in large.metrics
+    ]
+    assert np.array_equal(
+        *(run.agent.network.layers[0].weights / size for run, size in ((small, 1), (large, 64)))
+    )
+
+
+def test_a_parameter_inside_math_is_learned_and_saved():
+    run = sw.train(Sign, brief(gamma=0), neuron=Decaying())
+    trained = sw.load(run).network.layers[0].neuron
+    assert trained.tau != 4
+    assert trained.sharpness != 0.75
 
 
 @pytest.mark.parametrize(
@@ -138,7 +186,7 @@ def test_structured_observations_and_actions():
 
 
 @pytest.mark.parametrize(
-    "neuron", [sw.Asymmetric(learn_threshold=True), "izhikevich", "relu", Graded()]
+    "neuron", [sw.Asymmetric(learn_threshold=True), "izhikevich", "relu", Graded(), Decaying()]
 )
 def test_the_agent_has_the_q_values_of_the_trained_network(trainers, neuron):
     method = brief(block_steps=1200, dueling=True, frame_stack=2, averaging=1, hidden=(40, 24))
@@ -149,6 +197,8 @@ def test_the_agent_has_the_q_values_of_the_trained_network(trainers, neuron):
     ours, (trainer,) = np.array([agent.q_values(each) for each in seen]), trainers
     trainer.learner.online.fused = False
     expected = trainer.learner.online(stacks).detach() / trainer.reward_scale
+    best = expected.amax(dim=1, keepdim=True)
+    expected = best - (best - expected) * (1 - method.advantage_learning)
     np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(ours, network_of(agent)(stacks).detach(), rtol=1e-4, atol=1e-4)
     agent.reset(np.int64(3))
@@ -274,6 +324,18 @@ def test_an_environment_that_does_not_repeat_still_resumes():
         sw.train(Unseeded, brief(), out="run", callback=interrupt_at(3))
     with pytest.warns(UserWarning, match="does not repeat"):
         assert sw.resume("run", env=Unseeded).steps == 1200
+
+
+def test_a_run_claims_memory_only_until_it_ends_or_the_next_begins(monkeypatch, tmp_path):
+    def claimed():
+        return sum(use.memory for use in claims.uses())
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt) as _kept:
+        sw.train(Sign, brief(), callback=interrupt_at(1))
+    seen = [claimed()]
+    sw.train(Sign, brief(), callback=lambda _: seen.append(claimed()))
+    assert seen[0] == seen[1] > seen[2] > seen[3] > 0 == claimed()
 
 
 def test_training_leaves_pytorch_as_it_was():

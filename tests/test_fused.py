@@ -7,12 +7,13 @@ import subprocess
 import sys
 import weakref
 from functools import partial
+from math import sqrt
 
 import numpy as np
 import pytest
 import torch
 from adaptive_neuron import AdaptiveLIF
-from test_layers import make_sums_exact
+from test_layers import lone_neuron, make_sums_exact
 
 import spikewright as sw
 from spikewright.engine.deep import signals
@@ -31,6 +32,28 @@ class Timed(sw.LIF):
             params.threshold / params.tau
         )
         spike = fire(v, 1.0)
+        return (v - spike,), spike
+
+
+class Decaying(sw.Neuron):
+    """It learns parameters that it gives to `math`."""
+
+    name = "decaying"
+    tau: float = 4.0
+    sharpness: float = 0.75
+
+    def rest(self):
+        return (0.0,)
+
+    def learned(self):
+        return {"tau": ("tau",), "sharpness": ("sharpness",)}
+
+    @staticmethod
+    def step(state, current, params, fire):
+        x = params.sharpness
+        gain = sqrt(x) * math.tanh(x) + np.log1p(x) * math.cos(x) + math.sin(x) ** 2 / 2**x
+        v = state[0] * math.exp(-1 / params.tau) + gain * current
+        spike = fire(v, math.pow(params.tau, 0.1))
         return (v - spike,), spike
 
 
@@ -115,6 +138,49 @@ def test_one_layer(seed):
     assert_paths_agree(layer, inputs.requires_grad_(bool(rng.random() < 0.7)))
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_parameter_inside_math_gets_its_true_gradient(fused):
+    def lead(tau=4.0, x=0.75):
+        """Of the second step's potential over the threshold: a straight-through spike's slope."""
+        gain = sqrt(x) * math.tanh(x) + math.log1p(x) * math.cos(x) + math.sin(x) ** 2 / 2**x
+        return (gain * (0.5 * math.exp(-1 / tau) + 0.25) - tau**0.1) / 4**0.1
+
+    layer = lone_neuron(Decaying(), fused, surrogate="straight-through", detach_reset=True)
+    layer(torch.tensor([0.5, 0.25]).view(2, 1, 1))[1].sum().backward()
+    grown = 1 + 1e-7
+    expected = [(each - lead()) / 1e-7 for each in (lead(tau=4 * grown), lead(x=0.75 * grown))]
+    assert [gain.grad.item() for gain in layer.log_gains()] == pytest.approx(expected, rel=1e-4)
+
+
+def leak(tau):
+    return math.exp(-1 / tau)
+
+
+@pytest.mark.parametrize("function", [leak, math.erf, lambda tau: 1 / float(tau)])
+def test_a_function_that_would_drop_a_gradient_is_refused(function):
+    class Hidden(Decaying):
+        name = "hidden"
+
+        @staticmethod
+        def step(state, current, params, fire):
+            v = state[0] * function(params.tau) + current
+            return (v,), fire(v, params.sharpness)
+
+    with pytest.raises(sw.SpikewrightError, match="would lose its gradient"):
+        SpikingLinear(1, 1, Hidden())
+
+
+def test_a_learned_field_that_is_used_outside_the_step_is_refused():
+    class Early(Decaying):
+        name = "early"
+
+        def parameters(self):
+            return super().parameters() | {"leak": leak(self.tau)}
+
+    with pytest.raises(sw.SpikewrightError, match="'tau' gets no gradient"):
+        SpikingLinear(1, 1, Early())
+
+
 def random_network(seed):
     rng, (neuron, surrogate, detach) = np.random.default_rng(seed), CELLS[seed % len(CELLS)]
     torch.manual_seed(seed)
@@ -183,9 +249,7 @@ def test_neither_threads_nor_the_choice_of_kernel_change_a_bit(atari, monkeypatc
         assert all(map(torch.equal, results(network, frames, True), expected))
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)  # The kernels then run on PyTorch's threads.
-    shared = results(network, frames, True)
-    monkeypatch.setattr(network, "threads", 1)
-    assert all(map(torch.equal, results(network, frames, True), shared))
+    assert all(map(torch.equal, results(network, frames, True), expected))
 
 
 def test_graphs_may_overlap_and_be_used_twice():

@@ -4,7 +4,7 @@ import copy
 import os
 import subprocess
 import sys
-from pathlib import Path
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -16,9 +16,12 @@ if not HAS_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this as it is imported.
 triton = pytest.importorskip("triton")
 
+from test_fused import Decaying  # noqa: E402
+from toys import Side, brief  # noqa: E402
+
 import spikewright as sw  # noqa: E402
 from spikewright.cell import SLOPES, Cell  # noqa: E402
-from spikewright.methods.dqn import devices  # noqa: E402
+from spikewright.methods.dqn import devices, placement  # noqa: E402
 from spikewright.methods.dqn.learner import Learner  # noqa: E402
 from spikewright.methods.dqn.replay import NOTHING, Replay  # noqa: E402
 from spikewright.nn import SpikingQNetwork, cpu, gpu, gpu_kernels, plain  # noqa: E402
@@ -56,6 +59,7 @@ NEURONS = {
     "izhikevich": sw.Izhikevich(),
     "relu": sw.ReLU(),
     "own": Adaptive(),
+    "math": Decaying(),
 }
 
 
@@ -93,6 +97,7 @@ def test_kernels_match_autograd(name, surrogate, detach_reset):
     window, shape = int(rng.integers(4, 8)), rng.integers(3, 9, rng.integers(2, 4))
     steps = 1 if rng.random() < 0.3 else window
     drive = 1 + 3 * noise(steps, *shape, seed=int(rng.integers(2**31)))
+    drive *= NEURONS[name].units.current
     spikes = compare(Cell(NEURONS[name], surrogate, detach_reset), drive, window, 1e-3)
     assert 0 < (spikes != 0).float().mean() < 1
 
@@ -100,6 +105,7 @@ def test_kernels_match_autograd(name, surrogate, detach_reset):
 @pytest.mark.parametrize("name", NEURONS)
 @pytest.mark.parametrize(("level", "rate"), [(0.0, 0), (200.0, 1)])
 def test_constant_drives_with_no_spikes_and_all_spikes(name, level, rate):
+    level *= NEURONS[name].units.current
     spikes = compare(Cell(NEURONS[name]), torch.full((1, 2, 3), level, device=DEVICE), 3, 1e-3)
     assert (spikes != 0).float().mean() == rate
 
@@ -265,7 +271,6 @@ def test_mirror_and_graph_change_no_result(device, monkeypatch):
         learner_on(torch.device(device), Replay(16, (1, 9, 9), "u1", 2), each)
         for each in (False, True, True)
     )
-    eager.autocast = captured.autocast = resumed.autocast = eager.autocast or device == "cpu"
     state = train(eager, [0, 1])
     np.testing.assert_equal(train(captured, [0, 1]), state)
     assert state["updates"] == 4
@@ -287,7 +292,6 @@ def test_an_update_reads_no_tensor_on_the_host():
     """A capture fails at anything that does."""
     learner = Learner(sw.DQN(), small_network(), Replay(16, SHAPE, "u1", 1), DEVICE)
     frames, ones = (noise(2, *SHAPE) > 0).byte() * 255, torch.ones(2, device=DEVICE)
-    learner.autocast = True
 
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
@@ -305,7 +309,102 @@ def test_kernels_and_graph_are_the_default_on_a_gpu():
     learner = Learner(sw.DQN(), small_network(), Replay(16, SHAPE, "u1", 1), DEVICE)
     assert learner.mirror
     assert learner.graph
-    assert gpu.serves(noise(1)) == learner.autocast == devices.has_bfloat16(DEVICE)
+    assert gpu.serves(noise(1)) == (torch.cuda.get_device_capability()[0] >= 8)
+
+
+def precisions():
+    backends = torch.backends
+    return backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+
+
+@pytest.fixture
+def lower_precision():
+    before = [each.fp32_precision for each in precisions()]
+    for operation, lower in zip(precisions(), ("tf32", "tf32", "bf16"), strict=True):
+        operation.fp32_precision = lower
+    yield
+    for operation, precision in zip(precisions(), before, strict=True):
+        operation.fp32_precision = precision
+
+
+@pytest.mark.usefixtures("as_on_gpu", "lower_precision")
+def test_training_is_in_true_float32_whatever_was_set(monkeypatch):
+    seen, fire = set(), gpu.fire
+
+    def note(cell, drive, *rest):
+        seen.add((drive.dtype, *(each.fp32_precision for each in precisions())))
+        return fire(cell, drive, *rest)
+
+    monkeypatch.setattr(gpu, "fire", note)
+    method = brief(steps=32, learning_starts=16, batch_size=2, window=2, convolutions=[(2, 4, 4)])
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        sw.train(Side, method)
+    assert seen == {(torch.float32, "ieee", "ieee", "ieee")}
+    assert [each.fp32_precision for each in precisions()] == ["tf32", "tf32", "bf16"]
+
+
+@pytest.mark.usefixtures("lower_precision")
+def test_a_convolution_on_a_gpu_is_not_rounded_outside_training_either(monkeypatch):
+    seen, convolve, cudnn = [], torch.nn.functional.conv2d, torch.backends.cudnn.conv
+    monkeypatch.setattr(gpu, "rounds", lambda tensor: True)
+    monkeypatch.setattr(
+        torch.nn.functional, "conv2d", lambda *a: seen.append(cudnn.fp32_precision) or convolve(*a)
+    )
+    small_network().layers[0].drive(torch.zeros(1, 1, *SHAPE))
+    assert (seen, cudnn.fp32_precision) == (["ieee"], "tf32")
+
+
+@pytest.fixture
+def three_gpus(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+
+
+def design_for(neuron):
+    return SimpleNamespace(neuron=neuron, window=4, observations=SimpleNamespace(picture=True))
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a GPU that does not work")
+@pytest.mark.usefixtures("three_gpus")
+def test_a_gpu_without_kernels_leaves_the_run_to_the_cpu():
+    with pytest.warns(UserWarning, match="training on the CPU, since the GPU failed"):
+        assert sw.train(Side, brief(steps=50)).steps == 50
+    with pytest.raises(sw.SpikewrightError, match=r"failed its check .*; set device=cpu"):
+        sw.train(Side, brief(steps=50, device="cuda"))
+
+
+@pytest.mark.usefixtures("as_on_gpu")
+@pytest.mark.parametrize("name", ["asymmetric", "izhikevich", "cuba-lif"])
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda spikes: spikes, None),
+        (lambda spikes: spikes.roll(1, -1), "its Q-values are not the CPU's"),
+        (lambda spikes: spikes.detach() + 0 * spikes, "its gradients are not the CPU's"),
+        (lambda spikes: spikes * float("nan"), "its Q-values are not the CPU's"),
+    ],
+)
+def test_the_check_tells_right_kernels_from_wrong(name, spoil, fault, monkeypatch):
+    monkeypatch.setattr(gpu, "fire", lambda *given, fire=gpu.fire: spoil(fire(*given)))
+    assert placement._fault(sw.DQN(), design_for(NEURONS[name]), DEVICE) == fault
+
+
+@pytest.mark.usefixtures("three_gpus")
+def test_runs_spread_over_the_gpus_that_work(monkeypatch):
+    def place(device="auto"):
+        return placement.choose_device(sw.DQN(device=device), design_for(None))
+
+    monkeypatch.setattr(placement, "_fault", lambda *_: None)
+    runs = [place(each) for each in ("cuda:1", "auto", "cuda", "auto")]
+    assert [device.index for device, _ in runs] == [1, 0, 2, 0]
+    del runs[2]
+    assert place()[0].index == 2
+    monkeypatch.setattr(placement, "_fault", lambda *given: given[2].index == 2)
+    assert place()[0].index == 1
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1,0")
+    assert place()[0].index == 0
 
 
 def compile_for_h100():
@@ -339,13 +438,16 @@ def compile_for_h100():
         assert ".target sm_90" in binary.asm["ptx"]
         assert "f64" not in binary.asm["ptx"]
     assert "fma." not in binaries[0].asm["ptx"]
+    # Apart, since CUDA's own sine and cosine reduce a huge angle in float64.
+    gpu.fire(Cell(NEURONS["math"]), drive, [torch.ones(())] * 2, window).sum().backward()
+    assert [bool(binary.asm["cubin"]) for binary in binaries[11:]] == [True, True]
 
 
 def test_kernels_compile_for_sm_90(tmp_path):
     changes = {
         "TRITON_INTERPRET": "0",
         "TRITON_CACHE_DIR": str(tmp_path),
-        "PYTHONPATH": str(Path(__file__).parent),
+        "PYTHONPATH": os.pathsep.join(sys.path),
     }
     script = "import test_gpu; test_gpu.compile_for_h100()"
     subprocess.run([sys.executable, "-c", script], env=os.environ | changes, check=True)

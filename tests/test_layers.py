@@ -284,6 +284,7 @@ def test_layers_learn_inside_a_users_model():
         (lambda: SpikingQNetwork((4, 84, 84), 2)(torch.zeros(1, 84, 84, 4)), "4, 84, 84"),
         (lambda: SpikingQNetwork((84, 84), 2), "channels, height, width"),
         (lambda: SpikingQNetwork((4,), 2, "lif").calibrate(torch.randn(9, 4), 0.99), "lower rate"),
+        (lambda: SpikingLinear(1, 9, sw.LIF(v_start=2)).calibrate(torch.ones(4, 1, 1)), "higher"),
     ],
 )
 def test_mistakes_are_named(attempt, message):

@@ -1,12 +1,18 @@
 """The replay against a plain list of whole episodes."""
 
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 from spikewright import journal
 from spikewright.errors import SpikewrightError
+from spikewright.methods.dqn import claims, memory
 from spikewright.methods.dqn.replay import Replay
 
 
@@ -93,3 +99,73 @@ def test_a_million_atari_steps_take_under_seven_and_a_half_gigabytes():
 def test_a_replay_that_cannot_fit_is_refused():
     with pytest.raises(SpikewrightError, match=r"needs 7,079\.0 GB .* set replay to"):
         Replay(10**9, (1, 84, 84), "u1", 4)
+
+
+@pytest.fixture
+def small_host(monkeypatch, tmp_path):
+    """It has 250 MB free, and no other runs."""
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=250e6))
+
+
+def hundred_megabytes():
+    return Replay(100, (10**6,), "u1", 1)
+
+
+@pytest.mark.usefixtures("small_host")
+def test_replays_that_are_not_yet_touched_count():
+    replays = [hundred_megabytes(), hundred_megabytes()]
+    with pytest.raises(SpikewrightError, match="or make fewer runs at once"):
+        hundred_megabytes()
+    replays.pop()
+    replays.append(hundred_megabytes())
+    replays[0].end = 60  # The system counts what has been written.
+    replays[0].settle()
+    hundred_megabytes()
+
+
+@pytest.mark.usefixtures("small_host")
+def test_workers_that_start_together_share_the_memory_until_they_die():
+    script = """
+import psutil, types
+psutil.virtual_memory = lambda: types.SimpleNamespace(available=250e6)
+from spikewright.methods.dqn.memory import reserve
+print(flush=True), input()
+claim = reserve("a replay", 10**8, str)
+print("accepted", flush=True), input()
+"""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    workers = [
+        subprocess.Popen([sys.executable, "-c", script], text=True, **pipes) for _ in range(3)
+    ]
+    try:
+        for worker in workers:
+            worker.stdout.readline()
+        for worker in workers:
+            print(file=worker.stdin, flush=True)
+        assert sorted(each.stdout.readline() for each in workers) == ["", *["accepted\n"] * 2]
+        with pytest.raises(SpikewrightError, match="fewer runs"):
+            hundred_megabytes()
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.communicate()
+    assert claims.uses() == []
+
+
+@pytest.mark.usefixtures("small_host")
+def test_a_batch_jobs_limit_is_shared_by_its_processes_alone(monkeypatch):
+    monkeypatch.setattr(memory, "_MEMBERSHIP", Path("membership"))
+    Path("membership").write_text("0::/job/step\n")
+    (job := memory._GROUPS / "job").mkdir(parents=True)
+    (job / "memory.max").write_text("1000\n")
+    (job / "memory.stat").write_text("anon 300\nfile 600\nshmem 50\n")
+    claimed = [claims.Use(100, str(job / "sibling")), claims.Use(400, str(job.parent / "other"))]
+    assert memory.free_memory(claimed) == 1000 - 350 - 100
+
+
+def test_a_run_needs_no_folder_for_its_claims(monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", "missing")
+    hundred_megabytes().settle()

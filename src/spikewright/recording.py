@@ -7,11 +7,13 @@ that list backwards. So no kernel holds a second copy of any neuron. The source 
     backward(state, drive, params, carry, d_spike) -> (carry, d_drive)
 
 `params` is a tuple of `Cell.parameters`. `carry` holds the gradient of each entry of the state,
-and then a running sum of the gradient of each of `Cell.learned`. Both call `fire`, `abs` and `exp`.
+and then a running sum of the gradient of each of `Cell.learned`. Both call `fire`, `abs` and `exp`,
+and on a learned parameter some functions of `math`.
 """
 
 import hashlib
 import linecache
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +22,8 @@ from itertools import product
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from spikewright.cell import Cell
+from spikewright.cell import FUNCTIONS, PRIMITIVES, Cell, power
+from spikewright.errors import SpikewrightError
 from spikewright.neurons import unfit_step
 
 _TEXT = {
@@ -33,6 +36,7 @@ _TEXT = {
     "exp": "exp({})",
     "fire": "fire({}, {})",
     "sharp_fire": "fire({}, {})",
+    **{f"math_{name}": f"math_{name}({{}})" for name in PRIMITIVES},
 }
 
 
@@ -53,6 +57,8 @@ def record(cell: Cell) -> Recording:
     except Exception:  # A function such as `math.exp` needs the parameters themselves.
         try:
             return _record(cell, literal=True)
+        except SpikewrightError:
+            raise
         except Exception as error:
             raise unfit_step(error) from error
 
@@ -67,7 +73,7 @@ def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
     name = f"spikewright_{target}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module, file = ModuleType(name), f"<{name}>"
-        vars(module).update(names)
+        vars(module).update({f"math_{each}": getattr(math, each) for each in PRIMITIVES}, **names)
         # Compilers find a function by its module's name, and read its source back.
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         exec(compile(source, file, "exec"), vars(module))
@@ -114,6 +120,29 @@ class Symbol:
     __neg__, __abs__ = _operator("neg"), _operator("abs")
 
 
+class _Learned(Symbol):
+    """A learned parameter, or a number made of them, where the others are literals."""
+
+    def apply(self, operation: str, *others: Any, reflected: bool = False) -> Symbol:
+        if self.varies and operation.startswith("math_"):
+            raise TypeError("only parameters may be given to math")
+        return super().apply(operation, *others, reflected=reflected)
+
+    def __float__(self) -> float:
+        raise SpikewrightError(
+            "a learned parameter would lose its gradient in the neuron's step; give it only to "
+            f"arithmetic and, in step itself, to math's {', '.join(FUNCTIONS)}"
+        )
+
+    def __pow__(self, exponent: Any) -> Any:
+        return power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Any:
+        return power(base, self)
+
+    exp, log, sqrt, sin, cos = (_operator(f"math_{name}") for name in PRIMITIVES)
+
+
 class _Step:
     """One run of the step on symbols."""
 
@@ -125,7 +154,8 @@ class _Step:
         for index, (name, value) in enumerate(cell.parameters.items()):
             # A compiler can drop what a 0 or a 1 makes idle. Other values need no kernel each.
             is_literal = (literal or value in (0, 1)) and name not in cell.learned
-            symbol = value if is_literal else Symbol(self.tape, f"params[{index}]", False)
+            kind = _Learned if literal else Symbol
+            symbol = value if is_literal else kind(self.tape, f"params[{index}]", False)
             setattr(self.params, name, symbol)
         self.after, self.spike = cell.step(
             tuple(self.before),
@@ -200,6 +230,16 @@ def _chain_rule(line: Symbol, gradient: Any, cell: Cell, step: _Step) -> tuple[A
             return gradient / second, -gradient * line / second
         case "neg":
             return (-gradient,)
+        case "math_exp":
+            return (gradient * line,)
+        case "math_log":
+            return (gradient / first,)
+        case "math_sqrt":
+            return (gradient * (0.5 / line),)
+        case "math_sin":
+            return (gradient * first.cos(),)
+        case "math_cos":
+            return (gradient * -first.sin(),)
         case "abs":
             fire = step.caller("sharp_fire")
             return (gradient * (fire(first, 0) - fire(-first, 0)),)

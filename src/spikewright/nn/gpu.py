@@ -22,6 +22,11 @@ def serves(tensor: Tensor) -> bool:
     return tensor.is_cuda and not plain.is_traced() and _has_triton(tensor.device)
 
 
+def rounds(tensor: Tensor) -> bool:
+    """Whether a convolution of it may be in TF32 unless we say otherwise."""
+    return tensor.is_cuda and not plain.is_traced()
+
+
 def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
     """As `plain.fire`, but spikes keep the drive's layout."""
     if drive.dtype not in _TYPES or not drive.numel() or len(drive) not in (1, window):

@@ -34,7 +34,8 @@ class Model(NamedTuple):
 
 @lru_cache(maxsize=256)
 def model(cell: Cell) -> Model:
-    names = {"tl": tl, "fire": _fire, "abs": _abs, "exp": _exp}
+    names = {"tl": tl, "fire": _fire, "abs": _abs, "exp": _exp, "math_exp": _exp}
+    names |= {"math_log": _log, "math_sqrt": _sqrt, "math_sin": _sin, "math_cos": _cos}
     recorded = define(record(cell).source, names, "triton")
     return Model(
         triton.jit(recorded.forward),
@@ -59,6 +60,26 @@ def _abs(value: tl.tensor) -> tl.tensor:
 @triton.jit
 def _exp(value: tl.tensor) -> tl.tensor:
     return tl.exp(value)
+
+
+@triton.jit
+def _log(value: tl.tensor) -> tl.tensor:
+    return tl.log(value)
+
+
+@triton.jit
+def _sqrt(value: tl.tensor) -> tl.tensor:
+    return tl.sqrt(value)
+
+
+@triton.jit
+def _sin(value: tl.tensor) -> tl.tensor:
+    return tl.sin(value)
+
+
+@triton.jit
+def _cos(value: tl.tensor) -> tl.tensor:
+    return tl.cos(value)
 
 
 @triton.jit

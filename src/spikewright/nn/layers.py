@@ -1,6 +1,7 @@
 """Spiking dense and convolutional layers. Each call runs a whole window, from rest."""
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from spikewright.errors import SpikewrightError, unknown
 from spikewright.layers import MAX_WEIGHTS, Layer, as_image, output_shape
 from spikewright.neurons import Neuron
 from spikewright.nn import cpu, gpu, plain
+from spikewright.nn.precision import true_float32
+from spikewright.recording import record
 
 _CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
 _FAINTEST = 1e-5  # Of the commonest pattern's power. Whitening raises no fainter one further.
@@ -39,6 +42,9 @@ class SpikingLayer(nn.Module):
         if math.prod(shape) > MAX_WEIGHTS:
             raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
         self.cell = Cell(Neuron.resolve(neuron), surrogate, detach_reset)
+        if self.cell.fields:
+            self.cell.require_gains()
+            record(self.cell)  # It refuses a step in which PyTorch would silently drop a gradient.
         bound = math.prod(shape[1:]) ** -0.5 * self.weight_scale  # As PyTorch's own layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
@@ -101,10 +107,11 @@ class SpikingLayer(nn.Module):
             middle = (low + high) / 2
             measured = (self.fire(drive * 2**middle, len(drive)) != 0).float().mean()
             low, high = (middle, high) if measured < rate else (low, middle)
-        if high == _WIDEST_SCALING:
+        if high == _WIDEST_SCALING or low == -_WIDEST_SCALING:
+            cure = "a lower rate or a longer window" if high > 0 else "a higher rate or threshold"
             raise SpikewrightError(
                 f"no weights make a layer of {self.cell.neuron.name} neurons fire at a rate of "
-                f"{rate:g} within {len(drive)} steps; ask for a lower rate or a longer window"
+                f"{rate:g} within {len(drive)} steps; ask for {cure}"
             )
         self.weight.mul_(2**high)
         self.bias.mul_(2**high)
@@ -210,7 +217,9 @@ class SpikingConv2d(SpikingLayer):
 
     def drive(self, inputs: Tensor) -> Tensor:
         images = _like(inputs, self.weight).flatten(0, 1)
-        drive = functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
+        # By default cuDNN rounds to TF32, and spikes would differ from a saved agent's.
+        with true_float32() if gpu.rounds(images) else nullcontext():
+            drive = functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
         return drive.unflatten(0, inputs.shape[:2])  # type: ignore[no-any-return,no-untyped-call]
 
     @torch.no_grad()

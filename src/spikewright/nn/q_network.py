@@ -18,6 +18,7 @@ from spikewright.layers import FeedForward, Layer, as_image, output_shape
 from spikewright.neurons import Neuron
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
+from spikewright.nn.precision import serially
 
 _CALIBRATED_VALUES = 2**19  # Of a larger batch, calibration takes evenly spaced observations.
 
@@ -33,8 +34,7 @@ class SpikingQNetwork(nn.Module):
     fused = True
     """Set to False for plain PyTorch."""
     mixed_precision = True
-    """Whether large layers pass gradients down in bfloat16, on a CPU that has it, and whether
-    Q-learning runs all layers in it, on a GPU that has it."""
+    """Whether large layers pass gradients down in bfloat16, on a CPU that has it."""
     threads: int | None = None
     """For the CPU kernels. By default, PyTorch's number."""
     advantage_learning = 0.0
@@ -97,13 +97,13 @@ class SpikingQNetwork(nn.Module):
             *_, spikes = self._through_layers(observations, generator)
             totals = spikes.flatten(2).sum(dim=0, dtype=self.readout.weight.dtype)
         # Q-values that differ in the third digit are beyond half precision.
-        kind = totals.device.type
+        kind, readout = totals.device.type, self.readout
         is_cast = torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if is_cast else nullcontext():
-            # The bias counts in every step.
-            values = self._advantages(
-                self.readout(totals).add(self.readout.bias, alpha=self.window - 1)
-            )
+            if job and type(readout) is nn.Linear and not _has_hooks(readout):
+                values = serially(self._read, totals, readout.weight, readout.bias)
+            else:
+                values = self._summed(readout(totals), readout.bias)
         if self.advantage_learning:
             return values.lerp(values.amax(dim=1, keepdim=True), self.advantage_learning)
         return values
@@ -169,6 +169,13 @@ class SpikingQNetwork(nn.Module):
             as_image(self.shape), (*layers, Layer(to_numpy(weights), to_numpy(bias)))
         )
 
+    def _read(self, totals: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return self._summed(nn.functional.linear(totals, weight, bias), bias)
+
+    def _summed(self, outputs: Tensor, bias: Tensor) -> Tensor:
+        """Q-values from the readout's outputs, as its bias counts in every step."""
+        return self._advantages(outputs.add(bias, alpha=self.window - 1))
+
     def _advantages(self, outputs: Tensor) -> Tensor:
         """The dueling head. It is linear, so it can be folded into the readout's weights."""
         return outputs @ self._dueling_head if self.dueling else outputs
@@ -221,11 +228,10 @@ def _as_input(signal: Tensor, layer: SpikingLayer) -> Tensor:
 
 def _is_stock(layer: Any) -> bool:
     """Whether skipping the layer's own `forward` skips nothing that a user has added."""
-    hooks = (
-        layer._forward_hooks,
-        layer._forward_pre_hooks,
-        layer._backward_hooks,
-        layer._backward_pre_hooks,
-    )
     is_ours = type(layer) is SpikingLinear or (type(layer) is SpikingConv2d and not layer.padding)
-    return is_ours and layer.fused and not any(hooks)
+    return is_ours and layer.fused and not _has_hooks(layer)
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)

@@ -1,4 +1,4 @@
-"""Where a learner runs, and what keeps a GPU from waiting for the host."""
+"""How a learner computes, and what keeps a GPU from waiting for the host."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -11,43 +11,24 @@ from torch import Tensor
 
 from spikewright.errors import SpikewrightError
 from spikewright.methods.dqn.replay import Replay
+from spikewright.nn.precision import one_thread, true_float32
 
 _REPLAY_SHARE = 0.5  # Of a GPU's free memory. The update needs the rest.
 _WARM_UPS = 3
 
 
-def choose_device(name: str, has_images: bool) -> torch.device:
-    if name == "auto":
-        # A network for vectors is so small that a GPU would mostly wait.
-        return torch.device("cuda" if has_images and torch.cuda.is_available() else "cpu")
-    kind, _, number = name.partition(":")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
-        raise SpikewrightError(
-            f"there is no GPU {name!r}: PyTorch sees {torch.cuda.device_count()}; "
-            "set device=cpu, or install a CUDA build of PyTorch"
-        )
-    return torch.device(kind, int(number)) if number else torch.device(kind)
-
-
 @contextmanager
 def training_mode() -> Iterator[None]:
-    """Sums that are the same in every run: one thread, and no cuDNN algorithm that races."""
-    threads, deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    torch.set_num_threads(1)
-    torch.backends.cudnn.deterministic = True
+    """Sums that are those of the saved agent, in float32, and the same in every run."""
+    deterministic, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
+    cpu, cuda = (torch.autocast(kind, enabled=False) for kind in ("cpu", "cuda"))
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), one_thread(), true_float32(), cpu, cuda:
             yield
     except torch.OutOfMemoryError:
         raise SpikewrightError("the GPU ran out of memory; lower batch_size or window") from None
     finally:
-        torch.set_num_threads(threads)
         torch.backends.cudnn.deterministic = deterministic
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether this is a GPU that multiplies bfloat16 without emulating it."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 class Mirror:

@@ -1,8 +1,6 @@
 """The online and the target network, and one step of Q-learning."""
 
 import copy
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +10,11 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
-from spikewright.methods.dqn.devices import Graph, Mirror, has_bfloat16
+from spikewright.methods.dqn.devices import Graph, Mirror
 from spikewright.methods.dqn.replay import Batch, Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingQNetwork
+from spikewright.nn.layers import SpikingLayer
 from spikewright.scaling import Scaling
 from spikewright.storage import Arrays
 
@@ -35,7 +34,7 @@ class Learner:
         """Of the latest weights. It plays more steadily than any of them."""
         self.generator = torch.Generator(device)
         """Draws every input spike."""
-        self._parameters = _in_order(self.online)
+        self._parameters = in_order(self.online)
         weights, features = _gather(self.online), replay.frames.shape[1] * (replay.frames.ndim == 2)
         self._state = {
             "online": weights,
@@ -50,8 +49,6 @@ class Learner:
         self._scales = _scales(self.online)
         self._rate, self._widening = (torch.zeros((), device=device) for _ in range(2))
         self._totals = torch.zeros(2, device=device)
-        self.autocast = network.mixed_precision and has_bfloat16(device)
-        """Whether an update weighs spikes in bfloat16. Potentials and Q-values stay float32."""
         self.mirror = Mirror.where_it_fits(replay, device)
         self.graph = Graph(self.changing(), self.generator) if device.type == "cuda" else None
 
@@ -99,14 +96,13 @@ class Learner:
         self, states: Tensor, later: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor
     ) -> None:
         """One update. A graph replays it, so nothing here may read a tensor on the host."""
-        with torch.no_grad(), self._precision():
+        with torch.no_grad():
             values = self.target(later, self.generator)
             if self.settings.double:
                 chosen = self.online(later, self.generator).argmax(dim=1, keepdim=True)
                 values = values.gather(1, chosen)
             targets = torch.addcmul(returns, discounts, values.amax(dim=1))
-        with self._precision():
-            values = self.online(states, self.generator)
+        values = self.online(states, self.generator)
         estimates = values.gather(1, actions[:, None])[:, 0]
         if self.settings.advantage_learning:
             targets -= self._widening * (values.detach().amax(dim=1) - estimates.detach())
@@ -157,31 +153,24 @@ class Learner:
         if self.mirror:
             self.mirror.forget()
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        if not self.autocast:
-            return nullcontext()
-        # A cached cast would be missing from the graph, which would then keep the old weights.
-        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
-
 
 def _gather(network: SpikingQNetwork) -> Tensor:
-    vector = parameters_to_vector(_in_order(network)).detach()
-    vector_to_parameters(vector, _in_order(network))
+    vector = parameters_to_vector(in_order(network)).detach()
+    vector_to_parameters(vector, in_order(network))
     return vector
 
 
 def _scales(network: SpikingQNetwork) -> Tensor | None:
     """Of each entry of the network's vector, unless they are all 1."""
-    scales = {
-        each: layer.weight_scale for layer in network.layers for each in (layer.weight, layer.bias)
-    }
-    if set(scales.values()) == {1}:
+    layers = [each for each in network.modules() if isinstance(each, SpikingLayer)]
+    scales = {each: layer.weight_scale for layer in layers for each in (layer.weight, layer.bias)}
+    if set(scales.values()) <= {1}:
         return None
     return parameters_to_vector(
-        torch.full_like(each, scales.get(each, 1.0)) for each in _in_order(network)
+        torch.full_like(each, scales.get(each, 1.0)) for each in in_order(network)
     )
 
 
-def _in_order(network: SpikingQNetwork) -> list[Tensor]:
+def in_order(network: SpikingQNetwork) -> list[torch.nn.Parameter]:
     """Those of a round size first, so that they stay aligned for vector instructions."""
     return sorted(network.parameters(), key=lambda each: each.numel() % 32 != 0)

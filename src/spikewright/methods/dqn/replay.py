@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.methods.dqn.memory import free_memory, shortage
+from spikewright.methods.dqn.memory import reserve
 from spikewright.storage import Arrays
 
 NOTHING = -1
@@ -32,9 +32,11 @@ class Batch(NamedTuple):
 class Replay:
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike, stack: int) -> None:
         self.entry_bytes = math.prod(shape) * np.dtype(dtype).itemsize + _FACTS.itemsize + 8
-        if (needed := capacity * self.entry_bytes) > (free := free_memory()):
-            cure = f"set replay to {int(0.8 * free / self.entry_bytes):,} or less"
-            raise shortage(f"a replay of {capacity:,} steps", needed, free, cure)
+        self.claim = reserve(
+            f"a replay of {capacity:,} steps",
+            capacity * self.entry_bytes,
+            lambda free: f"set replay to {int(0.8 * free / self.entry_bytes):,} or less",
+        )
         self.frames = np.zeros((capacity, *shape), dtype)
         self._facts, self._following = np.zeros(capacity, _FACTS), np.zeros(capacity, np.int64)
         self.stack, self.end = stack, 0
@@ -42,6 +44,11 @@ class Replay:
     @property
     def first(self) -> int:
         return max(0, self.end - len(self.frames))
+
+    def settle(self) -> None:
+        """Claim only what is still empty, as the system itself counts the rest."""
+        empty = max(0, len(self.frames) - self.end) * self.entry_bytes
+        self.claim.change(self.claim.use._replace(memory=int(empty)))
 
     def add(
         self,

@@ -57,7 +57,7 @@ _KINDS: dict[str, dict[str, Any]] = {
         "life_loss_ends": True,
         "light": True,
         "whiten": True,
-        "firing_rate": 0.03,
+        "firing_rate": 0.05,
         "frame_stack": 4,
         "grayscale": True,
         "validation_episodes": 10,
@@ -94,7 +94,7 @@ class DQN(Method):
     environments: int = Field(8, ge=1, le=1024)
     """Copies of the environment, which take a step each in turn."""
     device: str = "auto"
-    """`auto` takes a GPU for images, if there is one."""
+    """`auto` takes a GPU for images, the least busy, if it passes a quick check."""
 
     convolutions: tuple[tuple[Size, Size, Size], ...] | None = Field(
         None, max_length=MAX_LAYERS // 2

@@ -1,6 +1,8 @@
 """One block of steps after another: play, remember, learn."""
 
 import math
+import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from spikewright.errors import SpikewrightError
 from spikewright.layers import FeedForward, as_image
 from spikewright.methods.base import Round
 from spikewright.methods.dqn.actors import Actors
-from spikewright.methods.dqn.devices import choose_device, training_mode
+from spikewright.methods.dqn.claims import Claim, Use
+from spikewright.methods.dqn.devices import training_mode
 from spikewright.methods.dqn.explorer import Explorer
 from spikewright.methods.dqn.health import LayerMonitor, first_rate, rein_in, require_stable
 from spikewright.methods.dqn.learner import Learner
-from spikewright.methods.dqn.memory import free_memory, shortage
+from spikewright.methods.dqn.memory import reserve
+from spikewright.methods.dqn.placement import choose_device
 from spikewright.methods.dqn.replay import Replay
 from spikewright.methods.dqn.settings import DQN
 from spikewright.nn import SpikingConv2d, SpikingQNetwork
@@ -33,6 +37,8 @@ _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
 _FORMAT = 2
 _COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
 
+_this_thread = threading.local()
+
 
 class QLearning:
     def __init__(self, settings: DQN, design: Design, task: EnvironmentTask, seed: int) -> None:
@@ -41,17 +47,20 @@ class QLearning:
         self.widening = 0.0
         """The strength of advantage learning, averaged as the agent's weights are."""
         has_images = design.observations.picture is not None
-        device = choose_device(settings.device, has_images)
+        # A notebook keeps an interrupted run in its traceback, but a thread trains one at a time.
+        for earlier in getattr(_this_thread, "claims", ()):
+            earlier.change(Use())
         usual = first_rate(design.neuron)  # This also refuses a step that has no gradient.
         self._first_rate, network = settings.firing_rate or usual, self._network()
         saved = network.export()
         saved.require_size(design.window)
+        device, gpu = choose_device(settings, design)
         self.journal = Replay(
             self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
         )
         self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
-        if device.type == "cpu":
-            self._require_memory(saved)
+        self._claim = gpu or self._reserve_update(saved)
+        _this_thread.claims = weakref.WeakSet([self._claim, self.journal.claim])
         self.learner = Learner(settings, network, self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
         self.explorer = Explorer(settings, design.actions.joint)
@@ -72,11 +81,15 @@ class QLearning:
                 while self.updates < (self.steps - settings.warm_up) // settings.update_every:
                     self._update(rng)
             metrics = self._take_stock(self.updates - updates, rng)
+        self.journal.settle()
+        if self.updates:
+            self._claim.change(self._claim.use._replace(memory=0))
         mean = float(np.mean(returns)) if returns else None
         return Round(self.steps - began, len(returns), mean, metrics, untrained=not self.updates)
 
     def agent(self) -> Agent:
-        network = self.learner.average.export(1 / self.reward_scale)
+        with training_mode():
+            network = self.learner.average.export(1 / self.reward_scale)
         scaling, source = self.scaling.then(self.learner.scaling), self.task.source
         return Agent(self.design, scaling, network, source, advantage_learning=self.widening)
 
@@ -197,14 +210,13 @@ class QLearning:
         # Each step adds an entry, and so does each episode.
         return min(settings.replay, settings.steps + settings.steps // 8 + least)
 
-    def _require_memory(self, saved: FeedForward) -> None:
+    def _reserve_update(self, saved: FeedForward) -> Claim:
         neurons = saved.neurons - math.prod(saved.shape)
         weights = sum(layer.weights.size for layer in saved.layers)
         needed = 4 * (self.settings.batch_size * self.design.window * neurons + _COPIES * weights)
-        if needed > (free := free_memory() - self.journal.frames.nbytes):
-            raise shortage(
-                "an update", needed, free, "lower batch_size, window or the layers' sizes"
-            )
+        return reserve(
+            "an update", needed, lambda _: "lower batch_size, window or the layers' sizes"
+        )
 
     def _scaling(self) -> Scaling:
         encoder = self.design.encoder
