@@ -22,8 +22,8 @@ from deep_peers import spikingjelly_network, update
 from frames import atari_frames, stacks
 
 import spikewright as sw
+from spikewright.model.pictures import Frames
 from spikewright.nn import SpikingQNetwork, network_of
-from spikewright.pictures import Frames
 
 GAMES = ["BeamRider", "Breakout", "CrazyClimber", "Gopher", "Jamesbond", "SpaceInvaders", "Boxing"]
 FORMS = list(itertools.product((False, True), repeat=2))

@@ -15,8 +15,8 @@ import torch
 from deep_peers import spikingjelly_network
 
 import spikewright as sw
-from spikewright.architecture import default_hidden
-from spikewright.methods.dqn import learner, trainer
+from spikewright.model.architecture import default_hidden
+from spikewright.training.methods.dqn import learner, trainer
 
 
 def our_rate(task: str, method: sw.DQN, skipped: int, encoder: str = "direct") -> float:

@@ -25,8 +25,8 @@ import numpy as np
 import psutil
 
 import spikewright as sw
-from spikewright.run import is_run
 from spikewright.training import loop
+from spikewright.training.run.folder import is_run
 
 # Forked from a process that has loaded everything, a job spends its time training and saving.
 FORK = multiprocessing.get_context("fork")

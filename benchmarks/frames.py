@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from spikewright.engine.deep.sensor import Camera
-from spikewright.pictures import Frames, Picture
+from spikewright.engine.preprocessing import Camera
+from spikewright.model.pictures import Frames, Picture
 from spikewright.tasks.source import Source
 
 _GAP = 8  # Steps from one stack to the next.

@@ -23,7 +23,7 @@ import numpy as np
 import tomli_w
 
 import spikewright as sw
-from spikewright import storage
+from spikewright.core import storage
 from spikewright.training.resolving import Resolver, draft_of
 
 STORED = Path(__file__).parent.parent / "tests" / "data" / "0.1.0"

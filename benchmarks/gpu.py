@@ -23,11 +23,11 @@ import torch
 from deep_peers import spikingjelly_network, update
 
 import spikewright as sw
-from spikewright.cell import SLOPES, Cell
-from spikewright.methods.dqn.devices import Mirror, training_mode
-from spikewright.methods.dqn.learner import Learner
-from spikewright.methods.dqn.replay import Replay
+from spikewright.model.surrogates import SLOPES, Cell
 from spikewright.nn import SpikingQNetwork, cpu, gpu, plain
+from spikewright.training.methods.dqn.devices import Mirror, training_mode
+from spikewright.training.methods.dqn.learner import Learner
+from spikewright.training.methods.dqn.replay import Replay
 
 NEURONS = ["lif", "ternary", "asymmetric", "cuba-lif", "izhikevich", "relu"]
 OURS = "ours"

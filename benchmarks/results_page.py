@@ -4,7 +4,8 @@ import argparse
 import shutil
 from pathlib import Path
 
-from spikewright.reproduction import PAPERS, outcomes_in, page, protocol_of, verdicts
+from spikewright.studies.reproduction import page, verdicts
+from spikewright.studies.reproduction.reproduce import PAPERS, outcomes_in, protocol_of
 
 ROOT = Path(__file__).parent.parent
 OPENING = """# The papers, reproduced

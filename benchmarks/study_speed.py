@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 
 import spikewright as sw
-from spikewright.study import coordinator
-from spikewright.study.jobs import Result
+from spikewright.studies import coordinator
+from spikewright.studies.jobs import Result
 
 LONE = """
 import sys, spikewright as sw

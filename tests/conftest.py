@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import spikewright as sw
-from spikewright.cli import main
+from spikewright.cli.main import main
 
 TESTS = Path(__file__).parent
 

@@ -13,7 +13,7 @@ from test_table_files import frame
 from toys import Side, Sign, brief, quick
 
 import spikewright as sw
-from spikewright import storage
+from spikewright.core import storage
 
 
 def test_a_loaded_agent_balances_the_pole_in_a_users_own_loop(pole_run):

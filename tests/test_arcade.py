@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 import spikewright as sw
-from spikewright.engine.deep.sensor import Camera
+from spikewright.engine.preprocessing import Camera
+from spikewright.model.pictures import Frames, Picture
 from spikewright.nn import network_of
-from spikewright.pictures import Frames, Picture
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Source

@@ -20,20 +20,20 @@ from test_table_files import frame
 from toys import Quiz, quick
 
 import spikewright as sw
-from spikewright.design import Design
-from spikewright.encoders import Encoder, Receptors
-from spikewright.engine import circuit
+from spikewright.agents.evaluation import task_of
+from spikewright.agents.export import c_interface
+from spikewright.agents.export.arithmetic import Fixed
+from spikewright.agents.export.c_check import require_small_loss
+from spikewright.agents.export.c_host import Compiled
+from spikewright.agents.export.c_interface import Interface
 from spikewright.engine.controller import controller_for
-from spikewright.evaluation import task_of
-from spikewright.exporting import c_interface
-from spikewright.exporting.arithmetic import Fixed
-from spikewright.exporting.c_check import require_small_loss
-from spikewright.exporting.c_host import Compiled
-from spikewright.exporting.c_interface import Interface
+from spikewright.engine.population import layout as circuit
+from spikewright.model.design import Design
+from spikewright.model.encoders import Encoder, Receptors
+from spikewright.model.pictures import Frames
+from spikewright.model.scaling import Scaling
+from spikewright.model.spaces import Actions, Observations
 from spikewright.nn import SpikingQNetwork
-from spikewright.pictures import Frames
-from spikewright.scaling import Scaling
-from spikewright.spaces import Actions, Observations
 from spikewright.tasks.source import Source
 
 NEURONS = ["izhikevich", "cuba-lif", "lif", "ternary", "asymmetric", AdaptiveLIF(), Graded()]

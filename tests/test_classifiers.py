@@ -19,7 +19,7 @@ from toys import interrupt
 
 import spikewright as sw
 from spikewright.sklearn import SpikingClassifier
-from spikewright.tables.dataset import Dataset
+from spikewright.tasks.tables.dataset import Dataset
 
 BRIEF = sw.NEAT(generations=4, population=16)
 WINE = datasets.load_wine(return_X_y=True)

@@ -5,11 +5,11 @@ from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
 from toys import quick
 
 import spikewright as sw
-from spikewright.engine import closed_loop
-from spikewright.methods.neat.genome import express
+from spikewright.engine.population import closed_loop
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
+from spikewright.training.methods.neat.genome import express
 
 TASKS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 # Wide enough to reach every wall, speed limit and goal.

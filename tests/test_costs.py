@@ -14,9 +14,9 @@ from torch import nn
 from toys import Sign, brief, quick
 
 import spikewright as sw
-from spikewright.agent import Activity
+from spikewright.agents.agent import Activity
 from spikewright.engine.controller import controller_for
-from spikewright.formula import operations
+from spikewright.model.formula import operations
 
 
 class Neurons(nn.Module):

@@ -10,10 +10,10 @@ from gymnasium import spaces
 from toys import Quiz
 
 import spikewright as sw
-from spikewright.design import Design
 from spikewright.engine.controller import Controller
-from spikewright.scaling import Scaling
-from spikewright.spaces import Actions, Observations
+from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling
+from spikewright.model.spaces import Actions, Observations
 from spikewright.tasks.source import Source
 
 FEATURES = spaces.Box(-np.inf, np.inf, (2,))

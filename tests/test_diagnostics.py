@@ -6,9 +6,9 @@ from scipy import integrate, stats
 from toys import Side, brief
 
 import spikewright as sw
-from spikewright.diagnostics import measures, probe
+from spikewright.agents.diagnostics import measures, probe
 from spikewright.engine.controller import controller_for
-from spikewright.layers import Layer
+from spikewright.model.layers import Layer
 
 
 @pytest.mark.parametrize(

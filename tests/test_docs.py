@@ -10,7 +10,7 @@ import pytest
 from test_table_files import frame
 
 import spikewright as sw
-from spikewright.methods.dqn.settings import _KINDS
+from spikewright.training.methods.dqn.settings import _KINDS
 
 ROOT = Path(__file__).parent.parent
 

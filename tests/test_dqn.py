@@ -18,15 +18,15 @@ from test_runs import outcome, wait_for
 from toys import Quiz, Side, Sign, brief
 
 import spikewright as sw
-from spikewright import storage
-from spikewright.experiment import assign
-from spikewright.methods.dqn import claims
-from spikewright.methods.dqn.health import first_rate
-from spikewright.methods.dqn.learner import Learner
-from spikewright.methods.dqn.replay import Replay
-from spikewright.methods.dqn.trainer import QLearning
+from spikewright.core import storage
 from spikewright.nn import SpikingQNetwork, network_of
 from spikewright.training import loop
+from spikewright.training.experiment import assign
+from spikewright.training.methods.dqn import claims
+from spikewright.training.methods.dqn.health import first_rate
+from spikewright.training.methods.dqn.learner import Learner
+from spikewright.training.methods.dqn.replay import Replay
+from spikewright.training.methods.dqn.trainer import QLearning
 from spikewright.training.resolving import Resolver
 
 

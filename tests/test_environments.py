@@ -10,8 +10,8 @@ from gymnasium import spaces
 from toys import Quiz, Sign, quick
 
 import spikewright as sw
-from spikewright.scaling import learn_scaling, spanning_scaling
-from spikewright.spaces import Observations
+from spikewright.model.scaling import learn_scaling, spanning_scaling
+from spikewright.model.spaces import Observations
 from spikewright.tasks.source import Source
 
 UNIT = spaces.Box(-1, 1, (1,))

@@ -54,7 +54,9 @@ def test_the_main_job_needs_no_extra_and_each_other_names_its_own(command):
     ],
 )
 def test_a_missing_extra_is_named(missing, task, extra):
-    script = f"import sys; sys.modules[{missing!r}] = None; import spikewright.cli as c; c.main()"
+    script = (
+        f"import sys; sys.modules[{missing!r}] = None; import spikewright.cli.main as c; c.main()"
+    )
     line = [sys.executable, "-c", script, "train", task, "--method", "dqn"]
     result = subprocess.run(line, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)

@@ -16,7 +16,7 @@ from adaptive_neuron import AdaptiveLIF
 from test_layers import lone_neuron, make_sums_exact
 
 import spikewright as sw
-from spikewright.engine.deep import signals
+from spikewright.engine.layers import signals
 from spikewright.nn import SpikingConv2d, SpikingLinear, SpikingQNetwork
 
 

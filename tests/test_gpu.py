@@ -20,11 +20,26 @@ from test_fused import Decaying  # noqa: E402
 from toys import Side, brief  # noqa: E402
 
 import spikewright as sw  # noqa: E402
-from spikewright.cell import SLOPES, Cell  # noqa: E402
-from spikewright.methods.dqn import devices, placement  # noqa: E402
-from spikewright.methods.dqn.learner import Learner  # noqa: E402
-from spikewright.methods.dqn.replay import NOTHING, Replay  # noqa: E402
-from spikewright.nn import SpikingQNetwork, cpu, gpu, gpu_kernels, plain  # noqa: E402
+from spikewright.model.surrogates import (
+    SLOPES,  # noqa: E402
+    Cell,  # noqa: E402
+)
+from spikewright.nn import (
+    SpikingQNetwork,  # noqa: E402
+    cpu,  # noqa: E402
+    gpu,  # noqa: E402
+    gpu_kernels,  # noqa: E402
+    plain,  # noqa: E402
+)
+from spikewright.training.methods.dqn import (
+    devices,  # noqa: E402
+    placement,  # noqa: E402
+)
+from spikewright.training.methods.dqn.learner import Learner  # noqa: E402
+from spikewright.training.methods.dqn.replay import (
+    NOTHING,  # noqa: E402
+    Replay,  # noqa: E402
+)
 
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 SHAPE = (2, 9, 9)

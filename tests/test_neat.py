@@ -3,15 +3,15 @@ import pytest
 from toys import quick
 
 import spikewright as sw
-from spikewright.methods.neat import fitness
-from spikewright.methods.neat.breeding import choose_parents
-from spikewright.methods.neat.distribution import Gaussian
-from spikewright.methods.neat.genome import NEURON, Genes, Genomes, express
-from spikewright.methods.neat.species import Species, distance, offspring_quotas, speciate
-from spikewright.methods.neat.steps import Steps, random_genomes
-from spikewright.methods.neat.variation import add_neuron, crossover, move_one_gene
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
+from spikewright.training.methods.neat import fitness
+from spikewright.training.methods.neat.breeding import choose_parents
+from spikewright.training.methods.neat.distribution import Gaussian
+from spikewright.training.methods.neat.genome import NEURON, Genes, Genomes, express
+from spikewright.training.methods.neat.species import Species, distance, offspring_quotas, speciate
+from spikewright.training.methods.neat.steps import Steps, random_genomes
+from spikewright.training.methods.neat.variation import add_neuron, crossover, move_one_gene
 
 _ = np.nan
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright import presets
-from spikewright.experiment import revise
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
+from spikewright.training.experiment import revise
+from spikewright.training.presets import rules as presets
 
 
 def resolved(task, **choices):

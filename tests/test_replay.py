@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 import pytest
 
-from spikewright import journal
-from spikewright.errors import SpikewrightError
-from spikewright.methods.dqn import claims, memory
-from spikewright.methods.dqn.replay import Replay
+from spikewright.core import journal
+from spikewright.core.errors import SpikewrightError
+from spikewright.training.methods.dqn import claims, memory
+from spikewright.training.methods.dqn.replay import Replay
 
 
 def play(replay, rng, steps, environments=3, after_step=lambda: None):
@@ -131,7 +131,7 @@ def test_workers_that_start_together_share_the_memory_until_they_die():
     script = """
 import psutil, types
 psutil.virtual_memory = lambda: types.SimpleNamespace(available=250e6)
-from spikewright.methods.dqn.memory import reserve
+from spikewright.training.methods.dqn.memory import reserve
 print(flush=True), input()
 claim = reserve("a replay", 10**8, str)
 print("accepted", flush=True), input()

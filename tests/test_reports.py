@@ -14,7 +14,7 @@ from toys import Side, Sign, brief, quick
 
 import spikewright as sw
 from spikewright import figures
-from spikewright.study.tables import write_tables
+from spikewright.studies.tables import write_tables
 
 HOSTILE = "<script>x=1</script>$a^$"
 

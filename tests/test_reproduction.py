@@ -6,10 +6,11 @@ import pytest
 import results_page
 
 import spikewright as sw
-from spikewright.experiment import assign
-from spikewright.reproduction import PAPERS, protocol_of, verdicts
-from spikewright.reproduction.protocol import Arm, Outcome
-from spikewright.reproduction.verdicts import Contrast
+from spikewright.studies.reproduction import verdicts
+from spikewright.studies.reproduction.protocol import Arm, Outcome
+from spikewright.studies.reproduction.reproduce import PAPERS, protocol_of
+from spikewright.studies.reproduction.verdicts import Contrast
+from spikewright.training.experiment import assign
 from spikewright.training.resolving import Resolver
 
 

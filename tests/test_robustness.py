@@ -11,7 +11,7 @@ import fuzz
 import pytest
 
 import spikewright as sw
-from spikewright import storage
+from spikewright.core import storage
 
 
 def test_a_damaged_file_works_or_is_refused(command):

@@ -14,8 +14,8 @@ import pytest
 from toys import Sign, interrupt, quick
 
 import spikewright as sw
-from spikewright import storage
-from spikewright.seeds import episode_seeds
+from spikewright.core import storage
+from spikewright.core.seeds import episode_seeds
 from spikewright.training import loop
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from spikewright.study import statistics
-from spikewright.study.tables import Grid
+from spikewright.studies import statistics
+from spikewright.studies.tables import Grid
 
 
 @pytest.mark.parametrize("seed", range(30))

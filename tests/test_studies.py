@@ -18,8 +18,8 @@ from test_table_files import frame
 from toys import Sign, quick
 
 import spikewright as sw
-from spikewright.study.search import Search
-from spikewright.study.space import Dimension
+from spikewright.studies.search import Search
+from spikewright.studies.space import Dimension
 
 GRID = {"vary": {"population": [8, 24]}, "seeds": 2, "trials": 5, "in_flight": 2}
 SLOW = [
@@ -212,7 +212,7 @@ def test_a_worker_with_another_version_is_refused(command, cluster):
 
 
 def test_an_unreachable_cluster_is_refused(monkeypatch, cli):
-    monkeypatch.setattr("spikewright.study.cluster._CONNECTING_SECONDS", 1)
+    monkeypatch.setattr("spikewright.studies.cluster._CONNECTING_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         status, _, error = cli(*SLOW, "--cluster", f"tcp://127.0.0.1:{closed.getsockname()[1]}")

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import spikewright as sw
-from spikewright.spreadsheet import write_csv
-from spikewright.tables.cells import Categories
-from spikewright.tables.dataset import Dataset, Splits, features_in
+from spikewright.core.spreadsheet import write_csv
+from spikewright.tasks.tables.cells import Categories
+from spikewright.tasks.tables.dataset import Dataset, Splits, features_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is read as|taken as one label)")
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import spikewright as sw
-from spikewright.evaluation.rows import table_of
+from spikewright.agents.rows import table_of
 from spikewright.sklearn import SpikingClassifier
-from spikewright.tables.dataset import Dataset, Splits
+from spikewright.tasks.tables.dataset import Dataset, Splits
 
 CASES = Path(__file__).parent / "data" / "tables"
 BRIEF = sw.NEAT(generations=2, population=8)

@@ -11,8 +11,8 @@ from test_table_files import read, written
 from test_table_leaks import BRIEF, CASES
 
 import spikewright as sw
-from spikewright.tables import sheet
-from spikewright.tables.dataset import features_in
+from spikewright.tasks.tables import sheet
+from spikewright.tasks.tables.dataset import features_in
 
 
 def case(name, target="state"):

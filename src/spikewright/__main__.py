@@ -1,3 +1,3 @@
-from spikewright.cli import main
+from spikewright.cli.main import main
 
 main()

@@ -1,10 +1,19 @@
 """Figures of runs and studies, as Matplotlib `Figure`s. `save` writes one as SVG, PDF or PNG."""
 
-from spikewright.reports.canvas import save
-from spikewright.reports.layer_figures import distributions, layer_measures, membrane_moments
-from spikewright.reports.network_figures import confusion_matrix, network, potentials, raster
-from spikewright.reports.study_figures import box_plots, near_best, tuning_history
-from spikewright.reports.training_figures import evolution, layer_history, learning_curves
+from spikewright.studies.reports.canvas import save
+from spikewright.studies.reports.layer_figures import (
+    distributions,
+    layer_measures,
+    membrane_moments,
+)
+from spikewright.studies.reports.network_figures import (
+    confusion_matrix,
+    network,
+    potentials,
+    raster,
+)
+from spikewright.studies.reports.study_figures import box_plots, near_best, tuning_history
+from spikewright.studies.reports.training_figures import evolution, layer_history, learning_curves
 
 __all__ = [
     "box_plots",

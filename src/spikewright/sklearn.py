@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.errors import SpikewrightError, import_extra
+from spikewright.core.errors import SpikewrightError, import_extra
 
 import_extra("sklearn", "tables")
 
@@ -16,15 +16,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from spikewright.decoders import Decoder
-from spikewright.encoders import Encoder
-from spikewright.experiment import revise
-from spikewright.methods import NEAT
-from spikewright.neurons import Neuron
-from spikewright.schema import Table
-from spikewright.tables.dataset import Dataset
-from spikewright.tables.sheet import from_frame
-from spikewright.training import fit
+from spikewright.model.decoders import Decoder
+from spikewright.model.encoders import Encoder
+from spikewright.model.neurons import Neuron
+from spikewright.model.schema import Table
+from spikewright.tasks.tables.dataset import Dataset
+from spikewright.tasks.tables.sheet import from_frame
+from spikewright.training.experiment import revise
+from spikewright.training.methods import NEAT
+from spikewright.training.train import fit
 
 Choice = str | Mapping[str, Any] | None
 

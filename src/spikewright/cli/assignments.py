@@ -5,14 +5,14 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-from spikewright.errors import SpikewrightError
+from spikewright.core.errors import SpikewrightError
 
 _WORDS = {"true": True, "false": False}
 
 
 def settings(assignments: list[str] | None) -> dict[str, dict[str, Any]]:
     """`--set`, as a table for each section. A key with no section belongs to the method."""
-    from spikewright.experiment import SECTIONS, Experiment, sections
+    from spikewright.training.experiment import SECTIONS, Experiment, sections
 
     given = flat(assignments)
     for key in given.keys() & Experiment.model_fields.keys():

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from spikewright.cli import assignments
-from spikewright.errors import SpikewrightError
+from spikewright.core.errors import SpikewrightError
 
 AgentPath = Annotated[Path, Argument(metavar="AGENT", help="An agent file or a run folder.")]
 Threads = Annotated[int | None, Option(help="Cores to use; all by default. Changes no result.")]

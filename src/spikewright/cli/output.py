@@ -38,7 +38,7 @@ def figures(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def study(summary: dict[str, Any]) -> Iterator[str]:
-    from spikewright.study.tables import grids
+    from spikewright.studies.tables import grids
 
     for grid in grids(summary):
         yield from (grid.title, *_aligned([grid.header, *grid.rows], grid.labels), "")
@@ -47,8 +47,8 @@ def study(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def reproduction(summary: dict[str, Any]) -> Iterator[str]:
-    from spikewright.reproduction.page import duration
-    from spikewright.reproduction.verdicts import spread
+    from spikewright.studies.reproduction.page import duration
+    from spikewright.studies.reproduction.verdicts import spread
 
     rows = [["Arm", "Published", "Champion's score", "Test score", "Failed", "Runs left", "Time"]]
     for arm in summary["arms"]:

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.design import Design
-from spikewright.scaling import Scaling
+from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling
 
 
 @dataclass(frozen=True)

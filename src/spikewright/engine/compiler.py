@@ -14,7 +14,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from spikewright.neurons import unfit_step
+from spikewright.model.neurons import unfit_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

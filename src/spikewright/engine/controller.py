@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine import solo
-from spikewright.engine.circuit import OBSERVATION, wire
 from spikewright.engine.cohort import Cohort
 from spikewright.engine.compiler import Kernel
-from spikewright.engine.decision import (
+from spikewright.engine.layers.controller import DeepCohort, DeepController
+from spikewright.engine.population import single_episode as solo
+from spikewright.engine.population.decision import (
     action_row,
     begin_episode,
     decode,
@@ -20,9 +20,9 @@ from spikewright.engine.decision import (
     run_window,
     seat,
 )
-from spikewright.engine.deep.controller import DeepCohort, DeepController
-from spikewright.engine.dynamics import CURRENT, ONSET, SPIKE, STATE, SYNAPTIC, first_row
-from spikewright.spaces import not_a_number
+from spikewright.engine.population.dynamics import CURRENT, ONSET, SPIKE, STATE, SYNAPTIC, first_row
+from spikewright.engine.population.layout import OBSERVATION, wire
+from spikewright.model.spaces import not_a_number
 
 
 class Controller:

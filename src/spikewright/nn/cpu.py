@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spikewright.encoders import Bernoulli
-from spikewright.engine.deep.pipeline import Pipeline, Plan
-from spikewright.engine.deep.signals import Signal
-from spikewright.engine.deep.stage import Values
-from spikewright.layers import as_image
+from spikewright.engine.layers.pipeline import Pipeline, Plan
+from spikewright.engine.layers.signals import Signal
+from spikewright.engine.layers.stage import Values
+from spikewright.model.encoders import Bernoulli
+from spikewright.model.layers import as_image
 from spikewright.nn import plain
 
 _IDLE_PIPELINES = 4

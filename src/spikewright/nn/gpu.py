@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spikewright.cell import Cell
+from spikewright.model.surrogates import Cell
+from spikewright.model.tracing import record
 from spikewright.nn import plain
-from spikewright.recording import record
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from spikewright.cell import Cell
-from spikewright.recording import define, record
+from spikewright.model.surrogates import Cell
+from spikewright.model.tracing import define, record
 
 BLOCK = 512
 # A fused multiply-add rounds once where PyTorch rounds twice, and that could move a spike.

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spikewright.cell import SLOPES, Cell, Surrogate
-from spikewright.engine.deep.pipeline import Plan
-from spikewright.engine.deep.stage import Spec
-from spikewright.errors import SpikewrightError, unknown
-from spikewright.layers import MAX_WEIGHTS, Layer, as_image, output_shape
-from spikewright.neurons import Neuron
+from spikewright.core.errors import SpikewrightError, unknown
+from spikewright.engine.layers.pipeline import Plan
+from spikewright.engine.layers.stage import Spec
+from spikewright.model.layers import MAX_WEIGHTS, Layer, as_image, output_shape
+from spikewright.model.neurons import Neuron
+from spikewright.model.surrogates import SLOPES, Cell, Surrogate
+from spikewright.model.tracing import record
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.precision import true_float32
-from spikewright.recording import record
 
 _CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
 _FAINTEST = 1e-5  # Of the commonest pattern's power. Whitening raises no fainter one further.

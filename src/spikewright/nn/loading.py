@@ -2,10 +2,10 @@
 
 import torch
 
-from spikewright.agent import Agent
-from spikewright.encoders import LayerInput
-from spikewright.errors import SpikewrightError
-from spikewright.layers import FeedForward
+from spikewright.agents.agent import Agent
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.encoders import LayerInput
+from spikewright.model.layers import FeedForward
 from spikewright.nn.q_network import SpikingQNetwork
 
 

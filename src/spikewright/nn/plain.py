@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spikewright.cell import Cell
-from spikewright.errors import SpikewrightError
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.surrogates import Cell
 
 
 def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikewright.architecture import Convolution, default_convolutions, default_hidden
-from spikewright.cell import Surrogate
-from spikewright.design import MAX_WINDOW
-from spikewright.encoders import Bernoulli, Direct, LayerInput
-from spikewright.engine.deep.pipeline import Plan
-from spikewright.errors import SpikewrightError
-from spikewright.layers import FeedForward, Layer, as_image, output_shape
-from spikewright.neurons import Neuron
+from spikewright.core.errors import SpikewrightError
+from spikewright.engine.layers.pipeline import Plan
+from spikewright.model.architecture import Convolution, default_convolutions, default_hidden
+from spikewright.model.design import MAX_WINDOW
+from spikewright.model.encoders import Bernoulli, Direct, LayerInput
+from spikewright.model.layers import FeedForward, Layer, as_image, output_shape
+from spikewright.model.neurons import Neuron
+from spikewright.model.surrogates import Surrogate
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
 from spikewright.nn.precision import serially

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from spikewright.errors import SpikewrightError, import_extra
+from spikewright.core.errors import SpikewrightError, import_extra
 from spikewright.tasks.episodes import PASSIVE, Env, wrappers
 
 _FRAME_SKIP, _MAX_NOOPS = 4, 30

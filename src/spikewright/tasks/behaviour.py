@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from spikewright.seeds import episode_seeds, stream
-from spikewright.settings import Settings
-from spikewright.spaces import Actions, Observations, not_a_number
+from spikewright.core.seeds import episode_seeds, stream
+from spikewright.core.settings import Settings
+from spikewright.model.spaces import Actions, Observations, not_a_number
 from spikewright.tasks.episodes import Env, play_episode, time_limit
 
 _STEPS, _LEAST_EPISODES, _MOST_EPISODES = 300, 2, 8

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.closed_loop import transition
 from spikewright.engine.physics import PHYSICS, Physics
-from spikewright.spaces import Actions
+from spikewright.engine.population.closed_loop import transition
+from spikewright.model.spaces import Actions
 from spikewright.tasks.episodes import PASSIVE, Env, wrappers
 
 _HOME = "gymnasium.envs.classic_control."

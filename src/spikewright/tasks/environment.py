@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.design import Design
-from spikewright.engine import closed_loop
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import episode_seeds, stream
 from spikewright.engine.cohort import Cohort
 from spikewright.engine.controller import Controller, Players
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.physics import Physics
-from spikewright.errors import SpikewrightError
-from spikewright.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
-from spikewright.seeds import episode_seeds, stream
-from spikewright.spaces import Actions, Observations, bounds
+from spikewright.engine.population import closed_loop
+from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
+from spikewright.model.spaces import Actions, Observations, bounds
 from spikewright.tasks.arcade import recorded_arguments, warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import stand_in

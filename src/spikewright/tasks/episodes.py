@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import MissingExtraError, SpikewrightError
 from spikewright.engine.controller import Players, controller_for
-from spikewright.errors import MissingExtraError, SpikewrightError
 from spikewright.tasks.source import Factory
 
 Env = gymnasium.Env[Any, Any]

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from spikewright.schema import bundled_name
-from spikewright.storage import user_path
+from spikewright.core.storage import user_path
+from spikewright.model.schema import bundled_name
 from spikewright.tasks.source import Source
 
 _MARK, _USER = "{path}", "{user}"  # The first tells an argument that is a path from other text.

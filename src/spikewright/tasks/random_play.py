@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.seeds import episode_seeds, stream
-from spikewright.spaces import Actions, Observations, not_a_number
+from spikewright.core.seeds import episode_seeds, stream
+from spikewright.model.spaces import Actions, Observations, not_a_number
 from spikewright.tasks.episodes import Env, play_episode
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 from pydantic import Field
 
-from spikewright.errors import SpikewrightError, unknown
-from spikewright.schema import BUNDLED, Table, names_a_table
-from spikewright.settings import Settings
+from spikewright.core.errors import SpikewrightError, unknown
+from spikewright.core.settings import Settings
+from spikewright.model.schema import BUNDLED, Table, names_a_table
 
 if TYPE_CHECKING:
     import gymnasium

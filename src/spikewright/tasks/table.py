@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright import classifying
-from spikewright.design import Design
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import stream
+from spikewright.engine import classifying
 from spikewright.engine.cohort import Cohort
 from spikewright.engine.controller import Players
-from spikewright.errors import SpikewrightError
-from spikewright.scaling import (
+from spikewright.model.design import Design
+from spikewright.model.scaling import (
     Scaling,
     ScalingRule,
     declared_scaling,
     learn_scaling,
     measured_range,
 )
-from spikewright.schema import Table, bundled_name
-from spikewright.seeds import stream
-from spikewright.spaces import Actions, Observations, Part
+from spikewright.model.schema import Table, bundled_name
+from spikewright.model.spaces import Actions, Observations, Part
 from spikewright.tasks.source import Source
 from spikewright.tasks.task import Task
 
 if TYPE_CHECKING:
-    from spikewright.tables.dataset import Dataset
+    from spikewright.tasks.tables.dataset import Dataset
 
 Rows = NDArray[np.intp]
 
@@ -57,7 +57,7 @@ class TableTask(Task):
         cls, source: Source, seed: int, threads: int | None = None, file: Path | None = None
     ) -> Self:
         """`file` is a copy of the table to read in its place."""
-        from spikewright.tables.dataset import Dataset
+        from spikewright.tasks.tables.dataset import Dataset
 
         if source.env:
             raise SpikewrightError("a table takes no env arguments; its own are table.KEY")

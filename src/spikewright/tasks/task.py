@@ -8,11 +8,11 @@ import loky
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.design import Design
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.controller import Players
-from spikewright.errors import SpikewrightError
-from spikewright.scaling import Scaling, ScalingRule
-from spikewright.spaces import Actions, Observations
+from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling, ScalingRule
+from spikewright.model.spaces import Actions, Observations
 from spikewright.tasks.source import Source
 
 MAX_THREADS = 1024

@@ -17,8 +17,8 @@ import loky
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.controller import Players
-from spikewright.errors import SpikewrightError
 from spikewright.tasks.episodes import Env, Episodes, make, play_cohort
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Factory, portable

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright import evaluation
-from spikewright.agent import Agent
-from spikewright.errors import SpikewrightError
-from spikewright.evaluation.activity import measure_activity
-from spikewright.evaluation.calibration import calibrated
-from spikewright.evaluation.rows import Classification, with_seen_rows
-from spikewright.experiment import Experiment
-from spikewright.methods.base import Round
-from spikewright.run import Checkpoint, Progress
-from spikewright.run.writer import RunWriter
+from spikewright.agents import evaluation
+from spikewright.agents.activity import measure_activity
+from spikewright.agents.agent import Agent
+from spikewright.agents.calibration import calibrated
+from spikewright.agents.rows import Classification, with_seen_rows
+from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training import tensorboard
+from spikewright.training.experiment import Experiment
+from spikewright.training.methods.base import Round
+from spikewright.training.run.folder import Checkpoint, Progress
+from spikewright.training.run.writer import RunWriter
 from spikewright.training.terminal import deferred_interrupt, progress_bar
 
 Callback = Callable[[dict[str, Any]], object]

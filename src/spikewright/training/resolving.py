@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from spikewright import presets
-from spikewright.errors import SpikewrightError
-from spikewright.experiment import Draft, Experiment, read_draft, revise
-from spikewright.methods import NEAT
-from spikewright.schema import EDITION, Table, bundled_name, names_a_table
-from spikewright.storage import user_path
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.storage import user_path
+from spikewright.model.schema import EDITION, Table, bundled_name, names_a_table
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Factory, Source, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
+from spikewright.training.experiment import Draft, Experiment, read_draft, revise
+from spikewright.training.methods import NEAT
+from spikewright.training.presets import rules as presets
 
 _GOOD_ACCURACY = 0.95
 

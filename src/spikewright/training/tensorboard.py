@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from spikewright.errors import import_extra
-from spikewright.run import Run
-from spikewright.storage import flatten
+from spikewright.core.errors import import_extra
+from spikewright.core.storage import flatten
+from spikewright.training.run.folder import Run
 
 FOLDER = "tensorboard"
 

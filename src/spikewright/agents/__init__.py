@@ -1,0 +1,1 @@
+"""A trained agent, and what is done with one: scoring, pruning, diagnosis and export."""

@@ -1,0 +1,143 @@
+"""Scores and costs of an agent, measured in the real environment or on held-out rows."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import Field
+
+from spikewright.agents.activity import measure_activity
+from spikewright.agents.agent import Agent, load
+from spikewright.agents.costs import costs
+from spikewright.agents.episodes import Evaluation, environment_of, on_test_episodes
+from spikewright.agents.rows import Classification, on_other_rows, on_test_rows, table_of
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import Seed
+from spikewright.core.settings import Settings
+from spikewright.model.schema import Format
+from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.source import Factory, named_source
+from spikewright.tasks.table import TableTask
+from spikewright.tasks.task import Task
+
+AgentLike = Agent | str | os.PathLike[str]
+
+
+class Trial(Settings):
+    episodes: int = Field(ge=1, le=10_000_000)
+    seed: Seed
+
+
+@dataclasses.dataclass(frozen=True)
+class Inspection:
+    """An agent's make-up and size, and what one decision costs on average."""
+
+    task: str
+    neuron: str
+    encoder: str
+    decoder: str
+    window: int
+    carry_state: bool
+    neurons: int
+    inputs: int
+    outputs: int
+    hidden: int
+    synapses: int
+    spikes: float
+    synaptic_operations: float
+    accumulates: float
+    multiply_accumulates: float
+    neuron_updates: int
+    operations_per_update: int
+    activation_sparsity: float
+    connection_sparsity: float
+    footprint_bytes: int
+    energy_estimate_pj: float
+    relu_energy_estimate_pj: float
+
+    def summary(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def evaluate(
+    agent: AgentLike,
+    episodes: int = 100,
+    seed: int = 0,
+    *,
+    env: str | Factory | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    all_rows: bool = False,
+    **form: Any,
+) -> Evaluation | Classification:
+    """Play test episodes, which no training run has seen, or classify a table's test rows.
+
+    `env` is an id or a factory to play instead of the environment that the agent names. For a
+    classifier it is another table, written in this `form`, of which only the rows that it has not
+    seen are scored, or else `all_rows`.
+    `env_kwargs` go on top of the environment's arguments in training.
+    """
+    if "task" in form:
+        raise SpikewrightError("give another environment or table as env=, not as task=")
+    trial, agent, written = Trial(episodes=episodes, seed=seed), loaded(agent), Format(**form)
+    if agent.design.observations.table and env is not None:
+        return on_other_rows(agent, env, written, all_rows)
+    if form or all_rows:
+        name = next(iter(form), "--all-rows")
+        raise SpikewrightError(f"{name} is for another table; name that with --task")
+    if env_kwargs:
+        source = named_source(env, agent.source) if isinstance(env, str) else agent.source
+        source = source.with_arguments(env_kwargs)
+        factory = env if callable(env) else None if env else agent.factory
+        if factory and not source.from_factory:
+            env = partial(factory, **env_kwargs)
+        agent = dataclasses.replace(agent, source=source)
+    with task_of(agent, env, threads) as task:
+        return test(agent, task, trial.episodes, trial.seed)
+
+
+def inspect(agent: AgentLike, *, env: str | Factory | None = None) -> Inspection:
+    """Describe an agent. One from a finished run carries its activity, and needs no environment."""
+    agent = loaded(agent)
+    design, network, activity = agent.design, agent.network, agent.activity
+    if activity is None or env is not None:
+        with task_of(agent, env, threads=1) as task:
+            activity = measure_activity(agent, task)
+    return Inspection(
+        task=agent.source.task,
+        neuron=design.neuron.name,
+        encoder=design.encoder.name,
+        decoder=design.decoder.name,
+        window=design.window,
+        carry_state=design.carry_state,
+        neurons=network.neurons,
+        inputs=design.inputs,
+        outputs=design.outputs,
+        hidden=network.neurons - design.inputs - design.outputs,
+        synapses=network.synapses,
+        spikes=activity.spikes,
+        synaptic_operations=activity.synaptic_operations,
+        **costs(agent, activity),
+    )
+
+
+def test(agent: Agent, task: Task, episodes: int, seed: int) -> Evaluation | Classification:
+    if isinstance(task, TableTask):
+        return on_test_rows(agent, task)
+    assert isinstance(task, EnvironmentTask)
+    return on_test_episodes(agent, task, episodes, seed)
+
+
+def loaded(agent: AgentLike) -> Agent:
+    agent = getattr(agent, "agent", agent)  # A run's own agent knows its factory.
+    return agent if isinstance(agent, Agent) else load(agent)
+
+
+def task_of(agent: Agent, env: str | Factory | None, threads: int | None) -> Task:
+    if not agent.design.observations.table:
+        return environment_of(agent, env, threads)
+    if isinstance(env, str):  # The same table, in another place.
+        agent = dataclasses.replace(agent, source=agent.source.model_copy(update={"task": env}))
+    return table_of(agent, threads)

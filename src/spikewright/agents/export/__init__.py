@@ -1,0 +1,1 @@
+"""An agent as C for a microcontroller, or as a NIR graph."""

@@ -1,0 +1,87 @@
+"""An agent as C for a microcontroller, or as a NIR graph."""
+
+import dataclasses
+import os
+import re
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from spikewright.agents.evaluation import AgentLike, loaded
+from spikewright.core import storage
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.settings import Settings
+from spikewright.engine.network import Network
+from spikewright.tasks.source import Factory
+
+
+class Options(Settings):
+    to: Literal["c", "nir", "nir-norse", "nir-snntorch"]
+    integer: bool
+    prefix: str
+    max_loss: float = Field(ge=0)
+    accept_loss: bool
+    episodes: int | None = Field(None, ge=1, le=1_000_000)
+    time_step: float | None = Field(None, ge=1e-9, le=1e3)
+
+    @field_validator("prefix")
+    @classmethod
+    def _check_prefix(cls, prefix: str) -> str:
+        if not re.fullmatch(r"(?!std)[A-Za-z][A-Za-z0-9_]{0,31}", prefix):
+            raise SpikewrightError(
+                f"the prefix {prefix!r:.40} must be a C name of up to 32 letters, digits and "
+                "underscores, that begins with a letter but not with std"
+            )
+        return prefix
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    figures: dict[str, Any]
+
+    def summary(self) -> dict[str, Any]:
+        return dict(self.figures)
+
+
+def export(
+    agent: AgentLike | Network,
+    out: str | os.PathLike[str],
+    to: str = "c",
+    *,
+    integer: bool = False,
+    prefix: str = "agent",
+    max_loss: float = 0.02,
+    accept_loss: bool = False,
+    episodes: int | None = None,
+    time_step: float | None = None,
+    env: str | Factory | None = None,
+) -> Export:
+    """Write C into the folder `out`, or NIR into the file `out`.
+
+    The `integer` agent is scored beside the original, and refused if it loses more than the share
+    `max_loss` of the score, unless `accept_loss` is set. `time_step` is NIR's, in seconds.
+    `to` may also be "nir-norse" or "nir-snntorch", for that library's own importer.
+    """
+    options = Options(
+        to=to,
+        integer=integer,
+        prefix=prefix,
+        max_loss=max_loss,
+        accept_loss=accept_loss,
+        episodes=episodes,
+        time_step=time_step,
+    )
+    path = storage.user_path(out).absolute()
+    if options.to != "c":
+        if integer:
+            raise SpikewrightError("NIR has no integer form; use --to c")
+        from spikewright.agents.export.nir_graph import write_nir
+
+        subject = agent if isinstance(agent, Network) else loaded(agent)
+        step = write_nir(subject, path, options.to, options.time_step)
+        return Export({"file": str(path), "time_step": step})
+    if isinstance(agent, Network):
+        raise SpikewrightError("C is for an agent, which has a coding; a bare network goes to nir")
+    from spikewright.agents.export.c_folder import write_c
+
+    return Export(write_c(loaded(agent), path, options, env))

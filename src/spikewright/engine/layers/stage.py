@@ -1,0 +1,107 @@
+"""One layer of a pipeline: its synapses, its neurons and its buffers."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from spikewright.engine.lanes import WIDTH, zeros
+from spikewright.engine.layers.firing import firing
+from spikewright.engine.layers.signals import Signal
+from spikewright.engine.layers.synapses import Floats, Synapses
+from spikewright.engine.layers.threads import Scratch, chunks, shares
+from spikewright.model.surrogates import Cell
+from spikewright.model.tracing import record
+
+_CACHED_CURRENTS = 2**18
+
+
+class Spec(NamedTuple):
+    cell: Cell
+    weights: tuple[int, ...]
+    stride: int
+
+
+class Values(NamedTuple):
+    """What a layer holds, or the gradient of it."""
+
+    weights: Floats
+    bias: Floats
+    learned: Sequence[float]
+    """As `Cell.learned`."""
+
+
+class Stage:
+    def __init__(
+        self, spec: Spec, synapses: Synapses, window: int, kept: int, learning: bool
+    ) -> None:
+        """`kept` is how many steps of output are wanted as numbers: all, none, or 1 for totals."""
+        self.cell, self.synapses, self._learning = spec.cell, synapses, learning
+        geometry, samples, recording = (
+            synapses.geometry,
+            len(synapses.signal.bits),
+            record(spec.cell),
+        )
+        self._kernels, graded = firing(recording.source), recording.graded
+        pitch = geometry.blocks * WIDTH
+        self.output = Signal(
+            samples, geometry.output, pitch, window, spikes=not graded, numbers=graded
+        )
+        shape = (samples, geometry.positions, kept or window * graded, geometry.blocks, WIDTH)
+        is_output = graded and kept in (0, window)
+        self.numbers = self.output.values.reshape(shape) if is_output else zeros(shape)
+
+        self._rest, self._tuned = (0,) * len(self.cell.rest), (0,) * len(self.cell.learned)
+        self._bias = zeros((geometry.blocks + len(self._rest), WIDTH))  # The rest state follows.
+        self._bias[geometry.blocks :] = np.array(self.cell.rest)[:, None]
+        self._defaults = {name: np.float32(value) for name, value in self.cell.parameters.items()}
+
+        self.sample_shape = (geometry.positions, geometry.steps, geometry.blocks, WIDTH)
+        self._chunk = min(samples, max(1, _CACHED_CURRENTS // math.prod(self.sample_shape)))
+        self._scratch = Scratch((self._chunk, *self.sample_shape))
+        self._history = Scratch((window, len(self._rest), WIDTH))
+        self.currents = zeros((samples if learning else 1, *self.sample_shape))
+        self._sums = zeros((samples * learning, len(self._bias) + len(self._tuned), WIDTH))
+
+    def accept(self, values: Values) -> None:
+        self.synapses.accept(values.weights.reshape(len(values.bias), -1))
+        self._bias.ravel()[: len(values.bias)] = values.bias
+        self.learned = values.learned
+        learned = zip(self.cell.learned, map(np.float32, values.learned), strict=True)
+        self._constants = self._bias, tuple((self._defaults | dict(learned)).values()), self._rest
+
+    def rounds(self, threads: int) -> list[list[Callable[[], None]]]:
+        """The forward pass. A round's jobs may run at once."""
+        samples, lone = len(self.numbers), (slice(0, 1), self.currents)
+        if samples == 1:
+            parts = [partial(self.synapses.forward, *lone, share) for share in shares(threads)]
+            return [[*parts], [partial(self._fire, *lone)]]
+        size = min(self._chunk, -(-samples // threads))
+        return [[partial(self._forward, chunk) for chunk in chunks(samples, size)]]
+
+    def backward(self, samples: slice, errors: Floats) -> Floats:
+        """Replace the currents with their gradient, given that of the output, and return it."""
+        currents, history = self.currents[samples], self._history.take(self.output.steps)
+        carried = self._sums[samples], self._rest + self._tuned
+        self._kernels.backward(currents, *self._constants, errors, history, *carried)
+        return currents
+
+    def gradient(self, matrix: Floats) -> Values:
+        """Once every sample has been through `backward`, and given that of the padded weights."""
+        totals, (neurons, *inputs) = self._sums.sum(axis=0), self.synapses.geometry.weights
+        weights = np.ascontiguousarray(matrix[:neurons, : math.prod(inputs)])
+        learned = totals[len(self._bias) :].sum(axis=1).tolist()
+        return Values(weights.reshape(neurons, *inputs), totals.ravel()[:neurons], learned)
+
+    def _forward(self, samples: slice) -> None:
+        count = samples.stop - samples.start
+        currents = self.currents[samples] if self._learning else self._scratch.take(count)
+        self.synapses.forward(samples, currents)
+        self._fire(samples, currents)
+
+    def _fire(self, samples: slice, currents: Floats) -> None:
+        output = self.output
+        results = output.bits[samples], output.counts[samples], self.numbers[samples]
+        self._kernels.forward(currents, *self._constants, output.shape[0], *results)

@@ -1,0 +1,1 @@
+"""The population kernels: a lane is an episode or a row, with a network of its own."""

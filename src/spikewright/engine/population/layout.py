@@ -1,0 +1,162 @@
+"""Laying a cohort out for the kernels, with no more cells than its actions depend on.
+
+Neurons with no path to an output are dropped. And since a feature drives one neuron of its bank
+at a time, the bank's idle neurons can share one cell, which borrows the active neuron's weights.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.engine.cohort import Cohort, reaching_outputs
+from spikewright.engine.lanes import rows
+from spikewright.engine.population.dynamics import Tissue, grow
+from spikewright.model.decoders import Contest, FirstSpike, Rate
+from spikewright.model.design import Design
+from spikewright.model.formula import is_binary
+
+# The columns of `Coding.receptors` and of `Coding.heads`.
+FLOOR, CEILING, BASE, SLOPE, DELAY, DELAY_SLOPE = range(6)
+CHOICES, LOW, HIGH = range(3)
+
+_SETTLED = 4096  # A neuron that is silent for this many steps without input is taken to stay so.
+
+
+class Coding(NamedTuple):
+    """The encoder and the decoder, as numbers."""
+
+    window: int
+    carry_state: bool
+    bank: int
+    longest_delay: int
+    """Of the encoder's own spikes, or -1 if it gives currents."""
+    group: int
+    outputs: int
+    first_spike: bool
+    random_ties: bool
+    full_count: float
+    """For continuous actions, the lead in spikes that reaches a bound; otherwise 0."""
+    receptors: NDArray[np.float32]
+    """[input neuron, column]"""
+    heads: NDArray[np.float64]
+    """[entry of the action, column]"""
+
+
+class Circuit(NamedTuple):
+    """Everything a decision reads and writes. Each lane can hold another network of the cohort."""
+
+    tissue: Tissue
+    coding: Coding
+    constants: NDArray[np.float32]
+    """[network, row of tissue.weights]: weights, biases, then a bank of weights per borrower."""
+    scalings: NDArray[np.float64]
+    """[network, center and gain of each feature]"""
+    neuron_cells: NDArray[np.uint32]
+    """The cell that stands for each neuron."""
+    borrowers: NDArray[np.uint32]
+    """[synapse from a shared cell, (its number, the first input neuron of its bank)]"""
+    active: NDArray[np.float32]
+    """[input neuron, lane]: 1 where the encoder picked it."""
+    scaling: NDArray[np.float64]
+    """[center and gain of each feature, lane]"""
+    ports: NDArray[np.float64]
+    """[row, lane]: DECISIONS, LOTS, then the observation, then the action."""
+    standings: NDArray[np.float32]
+    """[tally and tie-break of each choice, lane]"""
+    raster: NDArray[np.float32]
+    """[1 + step, row of the cells], of the first lane. It is empty unless that is recorded."""
+
+
+DECISIONS, LOTS, OBSERVATION = range(3)
+
+
+def wire(cohort: Cohort, record: bool = False, alone: bool = False) -> Circuit:
+    """To `record` spikes, every neuron gets a cell of its own. `alone` is for the first lane."""
+    design, coding = cohort.design, _coding(cohort.design)
+    inputs, bank, neurons = design.inputs, coding.bank, cohort.bias.shape[1]
+    present = np.flatnonzero(cohort.weights.any(axis=0))
+    needed = reaching_outputs(design, neurons, cohort.pre[present], cohort.post[present]) | record
+    synapses = present[needed[cohort.post[present]]]
+    pre, post = cohort.pre[synapses], cohort.post[synapses]
+
+    receives = np.zeros(neurons, bool)
+    receives[post] = True
+    shares = needed & ~receives & ~cohort.bias.any(axis=0) & _idle_inputs_are_silent(design)
+    shares[0 if record else inputs :] = False
+
+    # Order: the banks' shared cells, other cells without synapses, the rest, and outputs last.
+    number = np.arange(neurons)
+    rank = np.where(shares, number // bank, neurons * (1 + receives) + number)
+    rank[inputs : inputs + coding.outputs] = 3 * neurons + np.arange(coding.outputs)
+    ranks = np.unique(rank[needed])
+    size = len(ranks)
+    relays = int(np.searchsorted(ranks, neurons)) * (coding.longest_delay >= 0)
+    cell = np.where(needed, np.searchsorted(ranks, rank), size)
+
+    links, link_of = np.unique(cell[post] * size + cell[pre], return_inverse=True)
+    borrowed = shares[pre]
+    borrowers, first, borrower_of = np.unique(link_of[borrowed], True, True)
+    weight_row = link_of.copy()
+    weight_row[borrowed] = len(links) + size + borrower_of * bank + pre[borrowed] % bank
+
+    constants = np.zeros((len(cohort), len(links) + size + len(borrowers) * bank), np.float32)
+    constants[:, weight_row] = cohort.weights[:, synapses]
+    constants[:, len(links) + cell[needed]] = cohort.bias[:, needed]
+    # In a bank of more than a pair, most neurons are silent on every lane at once.
+    is_rare = bank > 2 and len(links) > 2 * size
+    senders, receivers = links % size, links // size
+    options = relays, is_rare, not alone and is_binary(design.neuron)
+    tissue = grow(design.neuron, size, senders, receivers, constants.shape[1], *options)
+    return Circuit(
+        tissue=tissue,
+        coding=coding,
+        constants=constants,
+        scalings=np.stack(cohort.scaling, axis=-1).reshape(len(cohort), -1),
+        neuron_cells=cell.astype(np.uint32),
+        borrowers=np.column_stack([borrowers, pre[borrowed][first] // bank * bank]).astype(
+            np.uint32
+        ),
+        active=rows(inputs),
+        scaling=rows(2 * design.observations.size, np.float64),
+        ports=rows(OBSERVATION + design.observations.size + len(coding.heads), np.float64),
+        standings=rows(2 * sum(design.actions.choices)),
+        raster=np.zeros((1 + design.window if record else 0, len(tissue.cells)), np.float32),
+    )
+
+
+@lru_cache(maxsize=64)
+def _coding(design: Design) -> Coding:
+    decoder, actions, features = design.decoder, design.actions, design.observations.size
+    table = design.encoder.receptors(design.neuron, features)
+    receptors = np.empty((features, design.encoder.bank, 6), np.float32)
+    receptors[..., [FLOOR]] = table.floor[..., None]
+    receptors[..., CEILING] = np.roll(receptors[..., FLOOR], -1, axis=1)
+    receptors[:, -1, CEILING] = np.inf
+    receptors[..., [BASE, SLOPE, DELAY_SLOPE]] = table.current, table.slope, table.delay_slope
+    receptors[..., DELAY] = table.delay
+    limits = (actions.low or actions.starts, actions.high or actions.starts)
+    full_rate = decoder.full_rate if isinstance(decoder, Rate) else 0.0
+    return Coding(
+        window=design.window,
+        carry_state=design.carry_state,
+        bank=design.encoder.bank,
+        longest_delay=table.longest_delay if table.spike else -1,
+        group=design.group,
+        outputs=design.outputs,
+        first_spike=isinstance(decoder, FirstSpike),
+        random_ties=isinstance(decoder, Contest) and decoder.ties == "random",
+        full_count=full_rate * design.window * design.group,
+        receptors=receptors.reshape(-1, 6),
+        heads=np.column_stack([actions.choices, *limits]).astype(np.float64),
+    )
+
+
+@lru_cache(maxsize=64)
+def _idle_inputs_are_silent(design: Design) -> bool:
+    # With state carried over, a neuron remembers a current, but not a spike that it only passed on.
+    if design.carry_state and _coding(design).longest_delay < 0:
+        return False
+    steps = _SETTLED if design.carry_state else design.window
+    return not design.neuron.count_spikes(np.zeros(1), steps)[0]

@@ -1,0 +1,131 @@
+"""From an observation to one frame of a deep network's input, in training and in play alike."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.core.errors import SpikewrightError
+from spikewright.engine.compiler import Kernel
+from spikewright.engine.population.decision import FEATURE_LIMIT
+from spikewright.model.design import Design
+from spikewright.model.pictures import Frames, Picture
+from spikewright.model.scaling import Scaling
+from spikewright.model.spaces import Observations, not_a_number
+
+_LUMINANCE = np.array([[0.299, 0.587, 0.114]], np.float32)
+
+
+class Features:
+    """Scaled features, as float32."""
+
+    def __init__(self, observations: Observations, scaling: Scaling) -> None:
+        features = np.zeros(observations.size)
+        self._frame = np.zeros(observations.size, np.float32)
+        self._write = observations.writer(features)
+        self._scale = _scale.bind(
+            None, features, *(np.array(part) for part in scaling), self._frame
+        )
+
+    def read(self, observation: Any) -> NDArray[Any]:
+        """The frame, which lasts until the next call."""
+        self._write(observation)
+        if (spoilt := self._scale()) >= 0:
+            raise not_a_number(spoilt)
+        return self._frame
+
+
+class Camera:
+    """[channel, row, column], as bytes."""
+
+    def __init__(self, picture: Picture, frames: Frames) -> None:
+        _, height, width, channels = picture.layout
+        self._picture, self._frame = picture, np.zeros(frames.shape(picture), np.uint8)
+        self._tables = (
+            *areas(height, self._frame.shape[1]),
+            *areas(width, self._frame.shape[2]),
+            mixing_of(picture, frames),
+            np.zeros(width * channels, np.float32),
+            np.zeros(channels, np.float32),
+        )
+
+    def read(self, observation: Any) -> NDArray[Any]:
+        pixels = np.asarray(observation)
+        if pixels.shape != self._picture.shape or pixels.dtype.kind not in "biuf":
+            raise SpikewrightError(
+                "the observation does not fit the observation space: expected an image of shape "
+                f"{self._picture.shape}, got {pixels.dtype} of shape {pixels.shape}"
+            )
+        if pixels.dtype.kind == "f" and np.isnan(pixels).any():
+            raise not_a_number(int(np.isnan(pixels).argmax()))
+        kind = np.uint8 if pixels.dtype in (np.uint8, np.bool_) else np.float32
+        planes = np.ascontiguousarray(self._picture.arrange(pixels), kind)
+        _shrink(planes.reshape(*planes.shape[:2], -1), *self._tables, self._frame)
+        return self._frame
+
+
+def sensor_for(design: Design, scaling: Scaling) -> Features | Camera:
+    picture = design.observations.picture
+    return Camera(picture, design.frames) if picture else Features(design.observations, scaling)
+
+
+def mixing_of(picture: Picture, frames: Frames) -> NDArray[np.float32]:
+    """[new channel, old channel], which also brings the brightest pixel to 255."""
+    mixing = _LUMINANCE if frames.merges(picture) else np.eye(picture.layout[3], dtype=np.float32)
+    return mixing * np.float32(255 / picture.peak)
+
+
+def areas(source: int, target: int) -> tuple[NDArray[np.uint32], NDArray[np.float32]]:
+    """For each new pixel along one side, the old ones that it covers and the share of each."""
+    start = np.arange(target)[:, None] * source  # In units of 1 / target of an old pixel.
+    old = start // target + np.arange(math.ceil(source / target) + 1)
+    overlap = np.minimum(start + source, (old + 1) * target) - np.maximum(start, old * target)
+    used = (overlap > 0).any(axis=0)
+    shares = overlap[:, used].clip(0) / source
+    return old[:, used].clip(max=source - 1).astype(np.uint32, "C"), shares.astype(np.float32, "C")
+
+
+@Kernel
+def _scale(features: Any, center: Any, gain: Any, frame: Any) -> int:
+    for feature in range(len(features)):
+        if math.isnan(features[feature]):
+            return feature
+        scaled = (features[feature] - center[feature]) * gain[feature]
+        frame[feature] = min(max(scaled, -FEATURE_LIMIT), FEATURE_LIMIT)
+    return -1
+
+
+@Kernel
+def _shrink(
+    planes: Any,
+    rows: Any,
+    row_shares: Any,
+    columns: Any,
+    column_shares: Any,
+    mixing: Any,
+    line: Any,
+    pixel: Any,
+    frame: Any,
+) -> None:
+    outputs, channels = mixing.shape
+    for plane in range(len(planes)):
+        for y in range(len(rows)):
+            line[:] = 0
+            for entry in range(rows.shape[1]):
+                source, share = planes[plane, rows[y, entry]], row_shares[y, entry]
+                for place in range(len(line)):
+                    line[place] += share * np.float32(source[place])
+            for x in range(len(columns)):
+                for channel in range(channels):
+                    total = np.float32(0)
+                    for entry in range(columns.shape[1]):
+                        total += (
+                            column_shares[x, entry] * line[columns[x, entry] * channels + channel]
+                        )
+                    pixel[channel] = total
+                for output in range(outputs):
+                    level = np.float32(0.5)
+                    for channel in range(channels):
+                        level += mixing[output, channel] * pixel[channel]
+                    frame[plane * outputs + output, y, x] = min(max(level, 0), 255)

@@ -1,0 +1,1 @@
+"""What an agent is made of, as plain data: neurons, codings, layers and spaces."""

@@ -1,0 +1,61 @@
+"""Decoders: how the output neurons' spikes become an action."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from spikewright.core.settings import Named
+from spikewright.model.neurons import NOMINAL_RATE
+
+
+class Decoder(Named):
+    family: ClassVar[str] = "decoder"
+    actions: ClassVar[Literal["discrete", "continuous"]]
+
+
+class SpikeDecoder(Decoder):
+    """A decoder that reads output neurons."""
+
+    group: int | None = Field(None, ge=1, le=256)
+    """Output neurons per choice. By default 10 with the intervals encoder, and otherwise 1."""
+
+
+class Contest(SpikeDecoder):
+    """A decoder under which the choices compete."""
+
+    actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
+
+    ties: Literal["potential", "random"] = "potential"
+    """A tie goes to the highest membrane potential at the window's end, or is drawn by lot."""
+
+
+class Voting(Contest):
+    """The choice with the most spikes wins. A negative spike counts against it."""
+
+    name: ClassVar[str] = "voting"
+
+
+class FirstSpike(Contest):
+    """The choice with the earliest positive spike wins."""
+
+    name: ClassVar[str] = "first-spike"
+
+
+class Rate(SpikeDecoder):
+    """A continuous action from the difference in rate between an "up" and a "down" group."""
+
+    name: ClassVar[str] = "rate"
+    actions: ClassVar[Literal["discrete", "continuous"]] = "continuous"
+
+    full_rate: float = Field(NOMINAL_RATE, ge=1e-6, le=2)
+    """The difference, in spikes per neuron and step, at which the action reaches its bound."""
+
+
+class Greedy(Decoder):
+    """The action with the highest Q-value: a linear layer on the spikes, summed over the window."""
+
+    name: ClassVar[str] = "greedy"
+    actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
+
+    epsilon: float = Field(0.0, ge=0, le=1)
+    """The chance of a random action instead, which frees an agent that waits for ever."""

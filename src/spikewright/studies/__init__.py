@@ -1,0 +1,1 @@
+"""Many runs as one job, with their statistics, reports and reproductions."""

@@ -1,0 +1,102 @@
+"""Many runs as one job: `tune` and `compare`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from spikewright.core import storage
+from spikewright.core.errors import SpikewrightError, require_extra
+from spikewright.studies.folder import Study
+from spikewright.studies.plan import Plan
+from spikewright.studies.pools import Compute
+from spikewright.tasks.source import is_storable
+from spikewright.training.experiment import Draft, plain, revise
+from spikewright.training.train import TaskLike, choices_of, draft_of
+
+__all__ = ["Study", "compare", "tune"]
+
+Space = Mapping[str, Any]
+
+
+def tune(
+    task: TaskLike,
+    method: Any = None,
+    *,
+    trials: int = 100,
+    space: Space | None = None,
+    in_flight: int | None = None,
+    threshold: float | None = None,
+    out: str | os.PathLike[str],
+    workers: int | None = None,
+    cluster: str | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+    **choices: Any,
+) -> Study:
+    """Search for the settings with the best validation score, and write them to `best.toml`.
+
+    `space` gives each setting a range (low, high), a range (low, high, "log"), or a list of values.
+    `choices` are those of `train`. `in_flight` trials are drawn before the first of them is known.
+    """
+    plan = {"trials": trials, "space": space, "in_flight": in_flight, "threshold": threshold}
+    compute = Compute(workers=workers, cluster=cluster, threads=threads)
+    if not trials:
+        raise SpikewrightError("tuning needs 1 trial or more")
+    return _carry_out(task, method, choices, plan, out, compute, progress)
+
+
+def compare(
+    task: TaskLike,
+    method: Any = None,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int = 10,
+    baseline: Mapping[str, Any] | None = None,
+    trials: int = 0,
+    space: Space | None = None,
+    in_flight: int | None = None,
+    threshold: float | None = None,
+    out: str | os.PathLike[str],
+    workers: int | None = None,
+    cluster: str | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+    **choices: Any,
+) -> Study:
+    """Train every combination of the values in `vary` with `seeds` seeds, and test the differences.
+
+    With `trials`, each combination is tuned first, as by `tune`. Scores are also given as a share
+    of those of the `baseline`, which by default is the first value of the first setting.
+    """
+    plan = {"trials": trials, "space": space, "in_flight": in_flight, "threshold": threshold}
+    compute = Compute(workers=workers, cluster=cluster, threads=threads)
+    if not seeds:
+        raise SpikewrightError("a comparison needs 1 seed or more")
+    varied = {
+        key: ["none" if v is None else v for v in values] if isinstance(values, list) else values
+        for key, values in plain(vary or {}).items()
+    }
+    plan |= {"vary": varied, "seeds": seeds, "baseline": plain(baseline or {})}
+    return _carry_out(task, method, choices, plan, out, compute, progress)
+
+
+def _carry_out(
+    task: TaskLike,
+    method: Any,
+    choices: dict[str, Any],
+    plan: dict[str, Any],
+    out: str | os.PathLike[str],
+    compute: Compute,
+    progress: bool,
+) -> Study:
+    # Not at the top, since every worker imports this package and needs neither.
+    require_extra("study", "scipy", "optuna")
+    from spikewright.studies import coordinator
+
+    base: Draft = plain(revise(draft_of(task), choices_of(method=method, **choices)))
+    if not is_storable(base.get("env", {})):
+        raise SpikewrightError("a study cannot record these env_kwargs; set them in a function")
+    factory = task if callable(task) else None
+    folder = storage.user_path(out).absolute()
+    coordinator.carry_out({folder: Plan(base=base, **plan)}, factory, compute, progress)
+    return Study(folder)

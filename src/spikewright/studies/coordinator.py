@@ -1,0 +1,129 @@
+"""Checking studies, handing out their runs, and recording each as it ends."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from spikewright.core.errors import SpikewrightError
+from spikewright.studies import jobs
+from spikewright.studies.folder import Study, StudyWriter, earlier_plan
+from spikewright.studies.jobs import Job, Result
+from spikewright.studies.plan import Plan
+from spikewright.studies.pools import Compute, LocalPool, Pool
+from spikewright.studies.runner import Campaign
+from spikewright.studies.tables import write_tables
+from spikewright.tasks.source import Factory
+from spikewright.training.resolving import Resolver
+from spikewright.training.terminal import counter
+
+_LEAST_IN_FLIGHT = 4
+
+
+def carry_out(
+    plans: dict[Path, Plan],
+    factory: Factory | None,
+    compute: Compute,
+    progress: bool,
+    on_finish: Callable[[Study], None] = lambda _: None,
+) -> None:
+    """The studies in these folders share the workers, and the earlier ones come first."""
+    with ExitStack() as held:
+        checked = [
+            _check(folder, plan, Resolver(factory, threads=1)) for folder, plan in plans.items()
+        ]
+        pool = held.enter_context(closing(_pool(compute, jobs.luggage(factory))))
+        queues = []
+        for folder, (plan, campaigns, digests) in zip(plans, checked, strict=True):
+            in_flight = plan.in_flight or max(_LEAST_IN_FLIGHT, -(-pool.size // len(campaigns)))
+            plan = plan.model_copy(update={"in_flight": in_flight})
+            behaviours = {key: own for each in campaigns for key, own in each.behaviours.items()}
+            writer = held.enter_context(StudyWriter.open(folder, plan, digests, behaviours))
+            queues.append(_Queue(writer, campaigns))
+        try:
+            _dispatch(queues, pool, progress, on_finish)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("stopped; to go on, repeat the command") from None
+    if failures := [failure for queue in queues for failure in queue.failures]:
+        if len(failures) == sum(queue.total for queue in queues):
+            raise SpikewrightError(f"every run failed; {min(failures)}")
+        warnings.warn(f"{len(failures)} of the runs failed; {min(failures)}", stacklevel=1)
+
+
+class _Queue:
+    """A study's cells take turns, so that one that is cut short has about as many runs of each."""
+
+    def __init__(self, writer: StudyWriter, campaigns: list[Campaign]) -> None:
+        self.writer, self.campaigns = writer, campaigns
+        self.turns = OrderedDict.fromkeys(range(len(campaigns)))
+        self.total = self.left = len(campaigns) * (writer.plan.seeds + writer.plan.trials)
+        self.failures: list[str] = []
+
+    def next_job(self) -> Job | None:
+        while self.turns:
+            cell, _ = self.turns.popitem(last=False)
+            if job := self.campaigns[cell].next_job(self.writer):
+                self.turns[cell] = None
+                return job
+        return None
+
+    def known_result(self, job: Job) -> Result | None:
+        if obstacle := self.campaigns[job.cell].obstacle(job):
+            self.writer.record(job, obstacle)
+        return obstacle or self.writer.standing_result(job)
+
+    def note(self, job: Job, result: Result) -> None:
+        self.campaigns[job.cell].note(job, result, self.writer)
+        self.turns[job.cell], self.left = None, self.left - 1
+        if result.status == "failed":
+            self.failures.append(f"{job.name}: {result.error}")
+
+
+def _check(
+    folder: Path, plan: Plan, resolver: Resolver
+) -> tuple[Plan, list[Campaign], dict[str, str]]:
+    if earlier := earlier_plan(folder):
+        plan = plan.continuing(earlier, folder)
+    with resolver:
+        campaigns = [Campaign(folder, plan, cell, resolver) for cell in plan.cells]
+    threshold = resolver.usual_threshold if plan.threshold is None else plan.threshold
+    return plan.model_copy(update={"threshold": threshold}), campaigns, resolver.digests
+
+
+def _pool(compute: Compute, luggage: bytes) -> Pool:
+    if compute.cluster is None:
+        return LocalPool(compute, luggage)
+    from spikewright.studies.cluster import ClusterPool
+
+    return ClusterPool(compute, luggage)
+
+
+def _dispatch(
+    queues: list[_Queue], pool: Pool, progress: bool, on_finish: Callable[[Study], None]
+) -> None:
+    homes, running, warned = {queue.writer.folder: queue for queue in queues}, 0, set[str]()
+    with counter("run", sum(queue.total for queue in queues), progress) as count:
+
+        def take_in(job: Job, result: Result) -> None:
+            homes[job.study].note(job, result)
+            count(result.status == "failed")
+            for message in sorted(set(result.warnings) - warned):
+                warned.add(message)
+                warnings.warn(f"{job.name}: {message}", stacklevel=1)
+            if not homes[job.study].left:
+                write_tables(study := Study(job.study))
+                on_finish(study)
+
+        while any(queue.left for queue in queues):
+            for queue in queues:
+                while running < pool.size and (job := queue.next_job()):
+                    if result := queue.known_result(job):
+                        take_in(job, result)
+                    else:
+                        pool.submit(job)
+                        running += 1
+            for job, result in pool.collect() if running else ():
+                homes[job.study].writer.record(job, result)
+                take_in(job, result)
+                running -= 1

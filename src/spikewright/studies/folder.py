@@ -1,0 +1,176 @@
+"""A study's folder: its plan, and a small file for each run that has ended."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from spikewright.core import storage
+from spikewright.core.errors import SpikewrightError
+from spikewright.studies.jobs import Job, Result
+from spikewright.studies.plan import Cell, Plan
+from spikewright.tasks.behaviour import Behaviour
+from spikewright.training.experiment import Experiment
+from spikewright.training.run.creating import locked
+
+FORMAT_VERSION = 2
+STUDY_FILE = "study.json"
+RESULT_FILES = (
+    "summary.json",
+    "tables.md",
+    "tables.tex",
+    "runs.csv",
+    "trials.csv",
+    "cells.csv",
+    "tests.csv",
+)
+
+
+class Record(NamedTuple):
+    name: str
+    """The run's folder, within the study's."""
+    cell: Cell
+    seed: int | None
+    trial: int | None
+    result: Result
+    settings: dict[str, Any]
+    """What tuning drew."""
+
+
+class Study:
+    """What `tune` and `compare` return. `Study(path)` opens one, finished or not."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = storage.user_path(path).absolute()
+        if not (self.path / STUDY_FILE).is_file():
+            raise SpikewrightError(f"{path} holds no study; give the folder of `tune` or `compare`")
+        self.plan: Plan = _read(self.path / STUDY_FILE, _plan_in)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.path)!r})"
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """Of the runs that have ended, cell by cell."""
+        plan, records = self.plan, []
+        seeds = range(plan.seed, plan.seed + plan.seeds)
+        for cell in plan.cells:
+            for seed, trial in [
+                *((None, n) for n in range(plan.trials)),
+                *((n, None) for n in seeds),
+            ]:
+                name = (
+                    cell.name("seed", seed) if seed is not None else cell.name("trial", trial or 0)
+                )
+                if result := _result(self.path, name):
+                    drawn = (
+                        {} if trial is None else _read(self.path / f"{name}.settings.json", dict)
+                    )
+                    records.append(Record(name, cell, seed, trial, result, drawn))
+        return records
+
+    def best_file(self, cell: Cell) -> Path:
+        return self.path / ("best.toml" if not self.plan.seeds else f"best-{cell.slug}.toml")
+
+    def summary(self) -> dict[str, Any]:
+        from spikewright.studies.analysis import summarise
+
+        return summarise(self)
+
+
+class StudyWriter:
+    """The one process that may change a study."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.plan, self._study = plan, Study(folder)
+        self.folder = folder
+        # A failed trial has steered those after it, unless all have failed.
+        self._settled = {
+            record.cell.number
+            for record in (self._study.records if plan.trials else ())
+            if record.result.status == "finished"
+        }
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, folder: Path, plan: Plan, digests: dict[str, str], behaviours: dict[str, Behaviour]
+    ) -> Iterator[Self]:
+        """`digests` are those of its tasks, and `behaviours` those of its environments."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            if earlier := earlier_plan(folder):
+                plan.continuing(earlier, folder)
+                tasks, known = _read(folder / STUDY_FILE, _tasks_in)
+                if tasks != digests or any(
+                    now.change_from(known.get(key, now)) for key, now in behaviours.items()
+                ):
+                    raise SpikewrightError(
+                        f"the task has changed since {folder} was begun; choose another folder"
+                    )
+                behaviours = behaviours | known
+            stored = {"format": FORMAT_VERSION, "plan": plan.describe(), "tasks": digests}
+            played = {key: each.describe() for key, each in behaviours.items()}
+            _write(folder / STUDY_FILE, stored | {"behaviours": played})
+            for name in RESULT_FILES:  # They would claim that the study is complete.
+                (folder / name).unlink(missing_ok=True)
+            yield cls(folder, plan)
+
+    def standing_result(self, job: Job) -> Result | None:
+        """An earlier one, unless the run failed and is worth another try."""
+        result = _result(self.folder, job.name)
+        is_final = job.trial is not None and job.cell in self._settled
+        return result if result and (result.status == "finished" or is_final) else None
+
+    def record(self, job: Job, result: Result) -> None:
+        _write(self.folder / f"{job.name}.json", result.describe())
+
+    def settings_of(self, name: str, draw: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """A trial's, which are drawn only once."""
+        if not (file := self.folder / f"{name}.settings.json").exists():
+            _write(file, draw())
+        return _read(file, dict)  # type: ignore[no-any-return]
+
+    def record_best(self, cell: Cell, experiment: Experiment) -> None:
+        storage.write_atomically(self._study.best_file(cell), experiment.to_toml().encode())
+
+
+def earlier_plan(folder: Path) -> Plan | None:
+    if (folder / STUDY_FILE).exists():
+        return Study(folder).plan
+    if folder.exists() and (folder.is_file() or any(e.name[0] != "." for e in folder.iterdir())):
+        raise SpikewrightError(f"{folder} holds something else; give a study a new or empty folder")
+    return None
+
+
+def _plan_in(stored: dict[str, Any]) -> Plan:
+    storage.require_version(stored["format"], FORMAT_VERSION)
+    return Plan(**stored["plan"] | ({"from_format_1": True} if stored["format"] == 1 else {}))
+
+
+def _tasks_in(stored: dict[str, Any]) -> tuple[dict[str, str], dict[str, Behaviour]]:
+    played = dict(stored.get("behaviours", {}))
+    return stored["tasks"], {key: Behaviour(**each) for key, each in played.items()}
+
+
+def _result(folder: Path, name: str) -> Result | None:
+    file = folder / f"{name}.json"
+    return _read(file, lambda stored: Result(**stored)) if file.exists() else None
+
+
+def _read(file: Path, parse: Callable[[Any], Any]) -> Any:
+    try:
+        return parse(json.loads(file.read_bytes()))
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise SpikewrightError(f"cannot read {file}: {error}") from None
+
+
+def _write(file: Path, content: dict[str, Any]) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    storage.write_atomically(file, json.dumps(content, indent=1).encode())

@@ -1,0 +1,134 @@
+"""One run of a study, and what a worker does with it."""
+
+import errno
+import tempfile
+import threading
+import warnings
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import cloudpickle
+import gymnasium
+
+from spikewright.agents import costs
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.settings import Named, Settings
+from spikewright.tasks.source import Factory, portable
+from spikewright.training import train as training
+from spikewright.training.experiment import Draft
+from spikewright.training.run.folder import Run, is_run
+
+_ALONE = threading.Lock()  # PyTorch's settings are the whole process's.
+
+
+class Job(NamedTuple):
+    study: Path
+    name: str
+    """Its folder within the study's."""
+    cell: int
+    draft: Draft
+    trial: int | None = None
+
+
+class Result(Settings):
+    status: Literal["finished", "failed"]
+    error: str = ""
+    warnings: tuple[str, ...] = ()
+    figures: dict[str, int | float] = {}  # noqa: RUF012 (Pydantic copies it)
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """Of a finished trial. A few validation rows often tie, and then the fitness decides."""
+        return self.figures["validation"], self.figures["champion_score"]
+
+    @classmethod
+    def failure(cls, error: str) -> "Result":
+        return cls(status="failed", error=" ".join(error.split())[:1000])
+
+
+def luggage(factory: Factory | None) -> bytes:
+    """What the user's program has defined, for a worker that has not run that program."""
+    specs = [portable(spec) for spec in gymnasium.registry.values() if _is_the_users(spec)]
+    kinds = [kind for kind in Named.all_kinds() if not kind.__module__.startswith("spikewright.")]
+    # Each apart, so that one that cannot travel stops only the runs that need it.
+    return cloudpickle.dumps((factory, list(filter(None, map(_packed, [*specs, *kinds])))))  # type: ignore[no-any-return]
+
+
+def run_in(
+    folder: Path, job: Job, brought: bytes, threads: int, file: Path | None = None
+) -> Result:
+    """Start the run, or go on with it. `file` is a copy of its table."""
+    with _ALONE, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", UserWarning)
+        try:
+            factory = _unpack(brought)
+            if is_run(folder):
+                run = training.resume(folder, env=factory, threads=threads, progress=False)
+            else:
+                run = training.start(job.draft, factory, folder, threads, file=file)
+            figures = _figures(run)
+            if job.trial is not None:
+                figures["validation"] = training.validation_score(run, factory, threads, file)
+        except Exception as error:
+            # A full disk says nothing about the settings, and would fail every later run too.
+            if is_disk_full(error):
+                raise
+            ours = isinstance(error, SpikewrightError)
+            return Result.failure(str(error) if ours else f"{type(error).__name__}: {error}")
+    messages = dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)
+    return Result(status="finished", figures=figures, warnings=tuple(messages))
+
+
+def run_elsewhere(
+    job: Job, brought: bytes, threads: int, table: bytes | None
+) -> tuple[Result, dict[str, bytes]]:
+    """With no disk in common: the table comes along, and the run's files go back."""
+    with tempfile.TemporaryDirectory(prefix="spikewright-") as scratch:
+        folder, file = Path(scratch, "run"), None
+        if table is not None:
+            file = Path(scratch, f"table{Path(job.draft['task']).suffix}")
+            file.write_bytes(table)
+        result = run_in(folder, job, brought, threads, file)
+        finished = folder.iterdir() if result.status == "finished" else ()
+        return result, {each.name: each.read_bytes() for each in finished if each.is_file()}
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _figures(run: Run) -> dict[str, float]:
+    from spikewright.agents.evaluation import inspect
+
+    summary = run.summary() | inspect(run).summary()
+    names = (
+        *("score", "champion_score", "balanced_accuracy", "logistic_accuracy", "steps", "seconds"),
+        *("spikes", "synaptic_operations", *costs.SHOWN),
+    )
+    return {name: summary[name] for name in names if summary.get(name) is not None}
+
+
+def _is_the_users(spec: Any) -> bool:
+    return not str(spec.entry_point).startswith(("gymnasium.", "ale_py.", "minatar."))
+
+
+def _packed(thing: Any) -> bytes | None:
+    try:
+        return cloudpickle.dumps(thing)  # type: ignore[no-any-return]
+    except Exception:
+        return None
+
+
+@lru_cache(maxsize=1)
+def _unpack(brought: bytes) -> Factory | None:
+    factory, packed = cloudpickle.loads(brought)
+    for each in packed:
+        with suppress(ImportError, AttributeError):
+            thing = cloudpickle.loads(each)
+            if hasattr(thing, "family"):
+                thing.register()
+            else:
+                gymnasium.registry.setdefault(thing.id, thing)
+    return factory  # type: ignore[no-any-return]

@@ -1,0 +1,163 @@
+"""What a study is asked to do: its cells, its seeds and its tuning."""
+
+import itertools
+import json
+import math
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.settings import Settings
+from spikewright.studies.space import Dimension
+from spikewright.tasks.paths import without_folders
+from spikewright.training.experiment import setting_name
+
+MAX_RUNS = 1_000_000
+
+
+class Cell(NamedTuple):
+    """One combination of the varied settings."""
+
+    number: int
+    values: dict[str, str]
+    """Of each varied setting, as a table shows it."""
+    chosen: dict[str, Any]
+    slug: str
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.values.items()) or "all runs"
+
+    def name(self, kind: str, number: int) -> str:
+        """The folder of one of its runs, by `seed` or `trial`."""
+        return f"runs/{self.slug}/{kind}-{number}"
+
+
+class Plan(Settings):
+    base: dict[str, Any]
+    vary: dict[str, list[Any]] = Field(default_factory=dict)
+    seeds: int = Field(0, ge=0)
+    """Runs of each cell, from the experiment's seed up. Tuning alone has none."""
+    baseline: dict[str, Any] = Field(default_factory=dict)
+    trials: int = Field(0, ge=0)
+    space: dict[str, Dimension] | None = None
+    in_flight: int | None = Field(None, ge=1)
+    threshold: float | None = None
+    from_format_1: bool = False
+    """Such a study keeps its way of splitting tables, and whole paths in its folders' names."""
+
+    @field_validator("vary", "baseline", "space", mode="before")
+    @classmethod
+    def _name_settings(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        named = {setting_name(key): value for key, value in given.items()}
+        if len(named) < len(given):
+            raise SpikewrightError("a setting is named twice; give all its values at once")
+        return named
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _read_ranges(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {k: v if isinstance(v, dict) else Dimension.of(v) for k, v in given.items()} or None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, values in self.vary.items():
+            if not values or len(
+                {shown(value).lower().removesuffix(".0") for value in values}
+            ) < len(values):
+                raise SpikewrightError(f"to vary {key}, give it different values, each once")
+        if "seed" in self.vary or "seed" in (self.space or ()):
+            raise SpikewrightError("the seed is no setting to vary; use --seeds N")
+        if both := sorted(self.vary.keys() & (self.space or {}).keys()):
+            raise SpikewrightError(f"{both[0]} cannot be both varied and tuned; choose one")
+        if self.space and not self.trials:
+            raise SpikewrightError("a space is for tuning; add --trials N")
+        if "task" in self.baseline:
+            raise SpikewrightError(
+                "scores on different tasks have no ratio; choose another baseline"
+            )
+        for key, value in self.baseline.items():
+            if len(self.baseline) > 1 or shown(value) not in map(shown, self.vary.get(key, ())):
+                raise SpikewrightError(
+                    f"the baseline must be one of the varied values, not {key}={shown(value)}"
+                )
+        if math.prod(map(len, self.vary.values())) * (self.seeds + self.trials) > MAX_RUNS:
+            raise SpikewrightError(f"a study may have up to {MAX_RUNS:,} runs; vary less")
+        return self
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        cells, labels = [], {key: _labels(values) for key, values in self.vary.items()}
+        for number, own in enumerate(itertools.product(*self.vary.values())):
+            chosen = dict(zip(self.vary, own, strict=True))
+            values = {key: labels[key][shown(value)] for key, value in chosen.items()}
+            name = "-".join(map(shown, own) if self.from_format_1 else values.values())
+            words = re.sub(r"[^a-z0-9.]+", "-", name.lower())
+            cells.append(Cell(number, values, chosen, f"{number + 1}-{words[:60]}".strip("-.")))
+        return cells
+
+    @property
+    def seed(self) -> int:
+        return int(self.base.get("seed", 0))
+
+    @property
+    def reference(self) -> tuple[str, str] | None:
+        """The setting and the value by which scores are normalised."""
+        first = {key: values[0] for key, values in self.vary.items() if key != "task"}
+        chosen = (self.baseline or first).items()
+        return next(((key, _labels(self.vary[key])[shown(value)]) for key, value in chosen), None)
+
+    def continuing(self, earlier: "Plan", folder: Path) -> Self:
+        """This plan as the sequel of a folder's. It may add seeds, or trials that end a study."""
+        ours = self.model_copy(
+            update={
+                name: getattr(earlier, name)
+                for name in ("in_flight", "threshold", "baseline")
+                if getattr(self, name) in (None, {})
+            }
+            | {"from_format_1": earlier.from_format_1}
+        )
+        growing = "seeds" if self.seeds and earlier.seeds else "trials"
+        for name in ("base", "vary", "seeds", "trials", "space", "in_flight"):
+            old, new = getattr(earlier, name), getattr(ours, name)
+            if (
+                new < old
+                if name == growing
+                else new != old or (name == "vary" and [*new] != [*old])
+            ):
+                what = (
+                    "other settings" if name == "base" else f"{name} {earlier.describe().get(name)}"
+                )
+                raise SpikewrightError(
+                    f"{folder} holds a different study, with {what:.200}; "
+                    "repeat its command, or choose another folder"
+                )
+        return ours
+
+    def describe(self) -> dict[str, Any]:
+        unused = None if self.from_format_1 else {"from_format_1"}
+        return self.model_dump(exclude_none=True, exclude=unused)
+
+
+def _labels(values: list[Any]) -> dict[str, str]:
+    """For each value as `shown`. A file goes by its name, and a number if that is not enough."""
+    whole = list(map(shown, values))
+    short = without_folders(whole)
+    if len(set(short)) < len(short):
+        short = [f"{name} ({number})" for number, name in enumerate(short, 1)]
+    return dict(zip(whole, short, strict=True))
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict) and "name" in value:
+        parameters = ", ".join(f"{k}={shown(v)}" for k, v in value.items() if k != "name")
+        return f"{value['name']}({parameters})".removesuffix("()")
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,114 @@
+"""A video of an agent playing, beside its spikes."""
+
+import dataclasses
+import os
+import warnings
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from spikewright.agents.agent import Agent
+from spikewright.agents.diagnostics.diagnosis import spike_groups
+from spikewright.agents.episodes import environment_of
+from spikewright.agents.evaluation import AgentLike, loaded
+from spikewright.core import storage
+from spikewright.core.errors import SpikewrightError, import_extra
+from spikewright.core.seeds import Seed, episode_seeds
+from spikewright.core.settings import Settings
+from spikewright.engine.controller import controller_for
+from spikewright.studies.reports.film import SIZE, Film
+from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.episodes import play_episode
+from spikewright.tasks.source import Factory, named_source
+
+_PALETTE = "split[a][b];[a]palettegen=64:stats_mode=diff[p];[b][p]paletteuse=dither=none"
+_CODECS: dict[str, dict[str, Any]] = {
+    ".mp4": {"output_params": ["-preset", "veryfast", "-crf", "20"]},
+    ".webm": {"codec": "libvpx-vp9", "output_params": ["-deadline", "realtime", "-crf", "30"]},
+    ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE]},
+}
+
+
+class Shoot(Settings):
+    seed: Seed
+    steps: int = Field(ge=1)
+    fps: int | None = Field(None, ge=1, le=50)
+
+
+@dataclasses.dataclass(frozen=True)
+class Video:
+    path: Path
+    score: float
+    steps: int
+
+    def summary(self) -> dict[str, Any]:
+        return {"score": self.score, "steps": self.steps, "video": str(self.path)}
+
+
+def watch(
+    agent: AgentLike,
+    out: str | os.PathLike[str] = "play.mp4",
+    *,
+    seed: int = 0,
+    steps: int = 1000,
+    fps: int | None = None,
+    env: str | Factory | None = None,
+) -> Video:
+    """Film the first test episode of `seed`, for at most `steps` decisions, as MP4, WebM or GIF."""
+    shoot, agent, file = (
+        Shoot(seed=seed, steps=steps, fps=fps),
+        loaded(agent),
+        storage.user_path(out),
+    )
+    if file.suffix.lower() not in _CODECS:
+        raise SpikewrightError(
+            f"cannot write a video as {file.name}; end it in .mp4, .webm or .gif"
+        )
+    if agent.design.observations.table:
+        raise SpikewrightError("a classifier plays no episodes; `report` shows its spikes")
+    ffmpeg, controller = (
+        import_extra("imageio_ffmpeg", "video"),
+        controller_for(agent.cohort(), record=True),
+    )
+    (episode,) = episode_seeds(shoot.seed, "test", 1).tolist()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with _rendering(agent, env) as task, storage.drafting(file) as draft:
+        rate = shoot.fps or min(task.env.metadata.get("render_fps") or 25, 50)
+        options = {
+            "fps": rate,
+            "quality": None,
+            "macro_block_size": 2,
+            **_CODECS[file.suffix.lower()],
+        }
+        options["output_params"] = [*options["output_params"], "-f", file.suffix.lower()[1:]]
+        with closing(ffmpeg.write_frames(str(draft.absolute()), SIZE, **options)) as writer:
+            writer.send(None)
+            film = Film(agent.design)
+
+            def act(observation: Any) -> Any:
+                action = controller.act(observation)
+                scene = task.env.render() if task.env.render_mode == "rgb_array" else None
+                spikes = spike_groups(agent.design, controller)
+                writer.send(film.frame(scene, observation, spikes, action))
+                return action
+
+            controller.reset(episode)
+            score, length = play_episode(task.env, act, episode, min(shoot.steps, task.limit))
+        if not draft.exists() or not draft.stat().st_size:
+            raise SpikewrightError(f"ffmpeg could not write {file}; check the folder and the disk")
+    return Video(file.absolute(), score, length)
+
+
+def _rendering(agent: Agent, env: str | Factory | None) -> EnvironmentTask:
+    """The environment, drawing into arrays if it can."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a display.
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    source = named_source(env, agent.source) if isinstance(env, str) else agent.source
+    drawing = source.with_arguments({"render_mode": "rgb_array"})
+    factory = None if isinstance(env, str) else env
+    with suppress(SpikewrightError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Gymnasium's, about a mode that the environment lacks.
+        return environment_of(dataclasses.replace(agent, source=drawing), factory, 1)
+    return environment_of(agent, env, 1)

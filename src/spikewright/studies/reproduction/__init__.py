@@ -1,0 +1,1 @@
+"""The papers' experiments, and our results beside their claims."""

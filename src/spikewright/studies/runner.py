@@ -1,0 +1,131 @@
+"""The runs of one cell: its trials, and then its seeds."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.schema import Table
+from spikewright.studies.folder import StudyWriter
+from spikewright.studies.jobs import Job, Result
+from spikewright.studies.plan import Cell, Plan
+from spikewright.studies.search import Search
+from spikewright.studies.space import usual_space
+from spikewright.tasks.behaviour import Behaviour
+from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.source import Source
+from spikewright.training.experiment import FAMILIES, Draft, assign, revise
+from spikewright.training.resolving import Resolver
+from spikewright.training.train import draft_of
+
+_TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is not run again.
+
+
+class Campaign:
+    """Trial n is drawn once trial n - in_flight is known, and from no later one."""
+
+    def __init__(self, folder: Path, plan: Plan, cell: Cell, resolver: Resolver) -> None:
+        self._folder, self._plan, self._cell, self._resolver = folder, plan, cell, resolver
+        self._draft, self._for_trials = _draft_of(plan.base, cell), dict[str, Any]()
+        if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
+            self._draft = assign(self._draft, {"table.edition": 1})
+        experiment = resolver.check(self._draft)
+        task = resolver.task_of(experiment)
+        self.behaviours: dict[str, Behaviour] = {}
+        """Of its environment, under a digest of its name and arguments."""
+        if isinstance(task, EnvironmentTask):
+            name = json.dumps(
+                [experiment.task, self._draft.get("env")], sort_keys=True, default=str
+            )
+            with suppress(SpikewrightError):  # Its runs fail, and leave the other cells be.
+                self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
+        self._begun, self._told = 0, 0
+        self._settings: dict[int, dict[str, Any]] = {}
+        self._results: dict[int, Result] = {}
+        self._best: tuple[tuple[float, float], dict[str, Any]] | None = None
+        if not plan.trials:
+            return
+        if table := experiment.table:
+            # With one split for all, no trial is trained or judged on a later run's test rows.
+            split = plan.seed if table.split_seed is None else table.split_seed
+            self._draft = assign(self._draft, {"table.split_seed": split})
+            self._for_trials = {
+                "table.validation_share": table.validation_share or Table().validation_share
+            }
+        space = plan.space or usual_space(experiment, self._draft)
+        space = {key: each.suited(key, experiment) for key, each in space.items()}
+        for key, each in space.items():
+            for value in each.extremes:
+                resolver.check(assign(self._draft, {key: value}))
+        # The defaults are the first trial, so that tuning cannot end below them.
+        is_own = not (plan.space or experiment.preset)
+        first = {key: getattr(experiment.method, key) for key in space} if is_own else None
+        self._search = Search(space, plan.seed, first)
+
+    def next_job(self, writer: StudyWriter) -> Job | None:
+        """Nothing, while it waits for a result and once it is done."""
+        plan, cell, number = writer.plan, self._cell, self._begun
+        assert plan.in_flight
+        needed = number - plan.in_flight + 1 if number < plan.trials else plan.trials
+        if number == plan.trials + plan.seeds or not self._tell(needed):
+            return None
+        self._begun += 1
+        if number >= plan.trials:
+            seed = plan.seed + number - plan.trials
+            return Job(
+                self._folder, cell.name("seed", seed), cell.number, self._tuned() | {"seed": seed}
+            )
+        name = cell.name("trial", number)
+        self._settings[number] = writer.settings_of(name, lambda: self._search.ask(number))
+        draft = assign(self._draft, self._for_trials | self._settings[number])
+        return Job(
+            self._folder, name, cell.number, draft | {"seed": plan.seed + _TRIAL_SEED}, number
+        )
+
+    def obstacle(self, job: Job) -> Result | None:
+        """Why a job cannot be run, if it cannot."""
+        is_untuned = job.trial is None and self._plan.trials and self._best is None
+        return Result.failure("every trial of its cell failed") if is_untuned else None
+
+    def note(self, job: Job, result: Result, writer: StudyWriter) -> None:
+        if job.trial is None:
+            return
+        self._results[job.trial] = result
+        if self._told + len(self._results) == self._plan.trials:
+            self._tell(self._plan.trials)
+            if self._best:
+                with self._resolver:
+                    writer.record_best(self._cell, self._resolver.check(self._tuned()))
+
+    def _tell(self, count: int) -> bool:
+        """Tell the search of the first trials, in order. It says whether they are all known."""
+        while self._told < count and self._told in self._results:
+            settings, result = self._settings.pop(self._told), self._results.pop(self._told)
+            self._told += 1
+            if (score := result.figures.get("validation")) is not None:
+                self._search.tell(settings, score)
+                if self._best is None or result.standing > self._best[0]:
+                    self._best = result.standing, settings
+        return self._told >= count
+
+    def _tuned(self) -> Draft:
+        return assign(self._draft, self._best[1]) if self._best else self._draft
+
+
+def _draft_of(base: Draft, cell: Cell) -> Draft:
+    chosen = dict(cell.chosen)
+    for key, family in FAMILIES.items():
+        # A varied neuron, say, drops the parameters of a named one. Only one cell would keep them.
+        name = base.get(key, {}).get("name")
+        if key in chosen and name and family.resolve(base[key]) != family.resolve(name):
+            raise SpikewrightError(
+                f"the {key} is varied, but is also given as {name} with settings of its own; "
+                "give those settings without the name, so that every cell gets them"
+            )
+    if "task" in chosen:
+        if base.get("from_factory"):
+            raise SpikewrightError("to vary the task, give ids and not a function")
+        base = revise(draft_of(str(chosen.pop("task"))), base | {"task": None})
+    return assign(base, chosen)

@@ -1,5 +1,0 @@
-"""Users' tables: from a file or a data frame to features and classes."""
-
-from spikewright.errors import require_extra
-
-require_extra("tables", "pyarrow", "sklearn", "chardet")

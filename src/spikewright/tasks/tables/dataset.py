@@ -1,0 +1,311 @@
+"""Labelled rows, split for training, validation and the test."""
+
+import dataclasses
+import hashlib
+import shlex
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow
+from numpy.typing import NDArray
+
+from spikewright.core import storage
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.schema import Format, Schema, Table, bundled_name
+from spikewright.model.spaces import MAX_CHOICES
+from spikewright.tasks.tables.capitals import categories_of
+from spikewright.tasks.tables.cells import Categories, Numbers, is_missing
+from spikewright.tasks.tables.features import Reading, features_of, learn, survey
+from spikewright.tasks.tables.reading import read
+from spikewright.tasks.tables.sheet import Sheet, from_frame, is_empty, is_text, listed, position
+from spikewright.tasks.tables.splits import (
+    Hashes,
+    group_hashes,
+    is_truth_table,
+    row_hashes,
+    together,
+)
+from spikewright.tasks.tables.splits import Splits as Splits
+
+_WHOLE_CLASSES, _FRACTIONAL_CLASSES = 30, 10  # More numbers than this are a measurement.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    features: NDArray[np.float64]
+    """[row, feature], with no gaps."""
+    classes: NDArray[np.intp]
+    schema: Schema
+    splits: Splits
+    groups: Sequence[Hashes] = ()
+    """Each row's identifier, for each of `schema.groups`."""
+
+    @cached_property
+    def seen(self) -> Hashes:
+        """The sorted hashes of the rows for training and validation, and of their groups."""
+        rows = np.concatenate([self.splits.train, self.splits.validation])
+        hashes = np.unique([own[rows] for own in (row_hashes(self.features.T), *self.groups)])
+        return np.asarray(hashes[hashes != 0])
+
+    @classmethod
+    def read(cls, task: Any, target: str | None, options: Table, seed: int) -> Self:
+        sheet = sheet_of(task, options, [target] if target else [])
+        if target is None and bundled_name(task) is None:
+            own = listed(sheet.names) if sheet.has_header else "no header, so give its number"
+            raise SpikewrightError(f"name the column to predict with --target; {task} has {own}")
+        place = sheet.require(target or sheet.names[-1])
+        _keep_labelled(sheet, place, options)
+        labels, classes = _labels(sheet, place, options)
+        if len(labels) == len(classes):
+            raise SpikewrightError(f"{task} has one row of each class; give it more rows")
+        seed = seed if options.split_seed is None else options.split_seed
+        readings, places = survey(sheet, place, options, classes)
+        groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
+        # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
+        counts = {name: len(np.unique(own)) for name, own in groups.items()}
+        groups = dict(sorted(groups.items(), key=lambda g: (counts[g[0]] < 10, counts[g[0]])))
+        sets = _sets(readings, list(groups.values()), options)
+        splits = Splits.of(classes, options.test_share, options.validation_share, seed, sets)
+        if sets is not None:
+            groups = {name: own for name, own in groups.items() if _holds(own, sets)}
+            _require_enough(sets, splits, classes, labels, list(groups), options)
+        columns, features = learn(readings, splits.train, sheet.origin)
+        schema = Schema(
+            columns=columns,
+            target=sheet.names[place],
+            labels=labels,
+            match_case=options.match_case,
+            groups=tuple(groups),
+            width=0 if sheet.has_header else len(sheet.names),
+            split_seed=seed,
+        )
+        del sheet, readings
+        pyarrow.default_memory_pool().release_unused()  # Or it keeps as much as the file's text.
+        features = schema.completed(features)
+        schema = schema.model_copy(update={"digest": digest(features, classes, sets)})
+        return cls(features, classes, schema, splits, list(groups.values()))
+
+    @classmethod
+    def given(
+        cls,
+        rows: Sheet | NDArray[np.float64],
+        names: list[str],
+        labels: list[str],
+        classes: NDArray[np.intp],
+        options: Table,
+        seed: int,
+        groups: Any = None,
+    ) -> Self:
+        """From a program, which has chosen its columns and tests on rows of its own."""
+        if len(labels) > MAX_CHOICES:
+            raise SpikewrightError(
+                f"a classifier takes up to {MAX_CHOICES:,} classes, not {len(labels):,}"
+            )
+        if isinstance(rows, Sheet):
+            texts = [
+                name for name, own in zip(rows.names, rows.columns, strict=True) if is_text(own)
+            ]
+            readings, _ = survey(rows, None, Table(categorical=texts, match_case=True), classes)
+        else:
+            readings = list(map(Reading, names, rows.T))
+        ties = [] if groups is None else [_given_groups(groups, len(classes))]
+        sets = _sets(readings, ties, options)
+        splits = Splits.of(classes, 0, options.validation_share, seed, sets)
+        is_wanted = options.validation_share * np.bincount(classes).max() >= 1
+        if ties and sets is not None and is_wanted and not len(splits.validation):
+            raise SpikewrightError(
+                f"the groups, {sets.max() + 1:,} in all, are too few to validate on some; "
+                "give more, or set validation_share=0"
+            )
+        columns, features = learn(readings, splits.train, "X")
+        schema = Schema(
+            columns=columns, target="target", labels=labels, match_case=True, split_seed=seed
+        )
+        return cls(schema.completed(features), classes, schema, splits)
+
+
+def sheet_of(table: Any, form: Format, wanted: Sequence[str], usual: Format | None = None) -> Sheet:
+    """From a file, the name of a data set that scikit-learn holds, or a data frame."""
+    if not (isinstance(table, str) or hasattr(table, "__fspath__")):
+        return from_frame(table)
+    if (name := bundled_name(str(table))) is None:
+        sheet = read(storage.user_path(table), form, wanted, usual or Format())
+        sheet.is_first_edition = form.is_first_edition
+        return sheet
+    from sklearn import datasets
+
+    data = getattr(datasets, f"load_{name.replace('-', '_')}")()
+    columns = dict(zip(map(str, data.feature_names), data.data.T, strict=True))
+    return from_frame(columns | {"class": data.target_names[data.target]}, name)
+
+
+def sheet_for(
+    table: Any, schema: Schema, form: Format, usual: Format | None, also: Sequence[str] = ()
+) -> Sheet:
+    """A table that should have the columns of another, and `also` these."""
+    sheet = sheet_of(table, form, [*also, *schema.names], usual)
+    if sheet.has_header or not schema.width or len(sheet.names) == schema.width:
+        return sheet
+    if len(sheet.names) != schema.width - 1:
+        raise SpikewrightError(
+            f"{sheet.origin} has no header and {len(sheet.names)} columns; give it the "
+            f"{schema.width} of training in their order, with or without the target"
+        )
+    names = map(position, range(1, schema.width + 1))
+    return dataclasses.replace(sheet, names=[name for name in names if name != schema.target])
+
+
+def features_from(
+    sheet: Sheet, schema: Schema, form: Format, usual: Format | None
+) -> NDArray[np.float64]:
+    accepts = form.accept_unknown or bool(usual and usual.accept_unknown)
+    return features_of(sheet, schema, form.decimal, accepts)
+
+
+def features_in(table: Any, schema: Schema, usual: Format | None) -> NDArray[np.float64]:
+    return features_from(sheet_for(table, schema, Format(), usual), schema, Format(), usual)
+
+
+def labelled_rows(
+    table: Any, schema: Schema, form: Format, usual: Format
+) -> tuple[NDArray[np.float64], NDArray[np.intp], list[Hashes]]:
+    """Features, classes, and hashes as in `Dataset.seen`, of a table with another's columns."""
+    sheet = sheet_for(table, schema, form, usual, [schema.target])
+    place = sheet.require(schema.target)
+    _keep_labelled(sheet, place, form)
+    classes = Categories.like(sheet.columns[place], schema.labels, schema.match_case).among(
+        schema.labels
+    )
+    if (classes < 0).any():
+        row = int(classes.argmin())
+        raise SpikewrightError(
+            f"row {sheet.rows[row]} of {sheet.origin} has the label "
+            f"{sheet.columns[place][row].as_py()!r:.60}; the agent knows {listed(schema.labels)}"
+        )
+    features = features_from(sheet, schema, form, usual)
+    named = [name for name in schema.groups if sheet.find(name) is not None]
+    groups = [_groups(sheet, sheet.require(name), name) for name in named]
+    return features, classes, [row_hashes(features.T), *groups]
+
+
+def digest(
+    features: NDArray[np.float64], classes: NDArray[np.intp], sets: NDArray[np.intp] | None = None
+) -> str:
+    content = hashlib.sha256(classes.astype("<i8").tobytes())
+    content.update(b"" if sets is None else sets.astype("<i8").tobytes())
+    for column in features.T:
+        content.update((column + 0.0).astype("<f8").tobytes())
+    return content.hexdigest()
+
+
+def _groups(sheet: Sheet, place: int, name: str) -> Hashes:
+    sheet.require_sound(place)
+    return group_hashes(name, sheet.columns[place])
+
+
+def _given_groups(groups: Any, rows: int) -> Hashes:
+    if np.shape(groups) != (rows,):
+        raise SpikewrightError(f"groups has the shape {np.shape(groups)}; give one for each row")
+    return group_hashes("", pyarrow.array(map(str, groups), "string"))
+
+
+def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> NDArray[np.intp] | None:
+    """A number for each set of rows that must stay together."""
+    if options.is_first_edition or not options.keep_together:
+        return together(groups)
+    columns = [own.values for own in sorted(readings, key=lambda own: not own.categories)]
+    hashes, texts = row_hashes(columns), sum(bool(own.categories) for own in readings)
+    return together(groups if is_truth_table(columns, hashes, texts) else [*groups, hashes])
+
+
+def _holds(hashes: Hashes, sets: NDArray[np.intp]) -> bool:
+    """Whether each of these groups lies within one set."""
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    return bool((sets == sets[firsts[codes]])[hashes != 0].all())
+
+
+def _require_enough(
+    sets: NDArray[np.intp],
+    splits: Splits,
+    classes: NDArray[np.intp],
+    labels: Sequence[str],
+    groups: list[str],
+    options: Table,
+) -> None:
+    """Refuse a split whose test could say nothing of the classes."""
+    testable = np.flatnonzero(np.bincount(classes) > 1)
+    untested = [labels[code] for code in np.setdiff1d(testable, classes[splits.test])]
+    kind = f"groups by {listed(groups)}" if groups else "different rows"
+    if sets.max() < 2 or len(testable) - len(untested) < min(2, len(testable)):
+        cure = "leave --group out" if options.group else "--set table.keep_together=false"
+        raise SpikewrightError(
+            f"the table has {sets.max() + 1:,} {kind}, too few to hold some of each class out "
+            f"for the test; add more, or to split the rows one by one, {cure}"
+        )
+    if untested:
+        warnings.warn(f"too few {kind} have the label {listed(untested)} to test it", stacklevel=1)
+    if groups and not options.group:
+        warnings.warn(
+            f"kept the rows of each {listed(groups)} in one split; --group names another column",
+            stacklevel=1,
+        )
+
+
+def _keep_labelled(sheet: Sheet, target: int, form: Format) -> None:
+    sheet.require_sound(target)
+    cells = sheet.columns[target]
+    # "NA" may well be a label, unless the others are numbers, and "none" even then.
+    values, words = Numbers(sheet, form.decimal or ".").read(target)
+    is_text_label = words.any() or np.isnan(values).all() or "none" in Categories(cells, False).keys
+    unlabelled = is_empty(cells) if is_text_label else is_missing(cells)
+    if unlabelled.all():
+        raise SpikewrightError(
+            f"{sheet.origin} has no rows with a {sheet.names[target]!r}; add some"
+        )
+    if unlabelled.any():
+        warnings.warn(
+            f"left out the rows with no {sheet.names[target]!r}: {unlabelled.sum():,} of them, "
+            f"from row {sheet.rows[unlabelled][0]} on",
+            stacklevel=1,
+        )
+    sheet.keep(~unlabelled)
+
+
+def _labels(sheet: Sheet, target: int, options: Table) -> tuple[tuple[str, ...], NDArray[np.intp]]:
+    categories, name = categories_of(sheet, target, options), sheet.names[target]
+    labels, count = tuple(own[0] for own in categories.spellings), len(categories.keys)
+    if count == 1:
+        raise SpikewrightError(
+            f"every row's {name!r} is {labels[0]!r:.60}; a classifier needs two classes or more"
+        )
+    values, words = Numbers(sheet, options.decimal or ".").read(target)
+    is_whole, is_numeric = (values == np.rint(values))[~words].all(), 2 * words.sum() < len(words)
+    most = (_WHOLE_CLASSES if is_whole else _FRACTIONAL_CLASSES) if is_numeric else MAX_CHOICES
+    is_told = target in map(sheet.require, options.categorical)
+    if count > MAX_CHOICES or (not is_told and count > min(most, max(3, len(sheet) / 2))):
+        kind = "a continuous measurement" if is_numeric else "identifiers"
+        override = f", or if they are classes add --set table.categorical={shlex.quote(name)}"
+        raise SpikewrightError(
+            f"the target {name!r} has {count:,} different values, so it looks like {kind}; "
+            f"choose a column of up to {MAX_CHOICES:,} classes{override * (count <= MAX_CHOICES)}"
+        )
+    if merged := [" and ".join(own) for own in categories.spellings if len(own) > 1]:
+        warnings.warn(
+            f"taken as one label: {listed(merged)}; table.match_case=true tells letter cases apart",
+            stacklevel=1,
+        )
+    if rare := [labels[code] for code in np.flatnonzero(np.bincount(categories.codes) <= 2)]:
+        for label in () if sheet.is_first_edition or is_told else rare:
+            if (bare := label.rstrip(".,;:")) != label and bare in labels:
+                row = int((categories.codes == labels.index(label)).argmax())
+                raise SpikewrightError(
+                    f"{sheet.where(target, row)} holds {label!r}, beside the label {bare!r}; "
+                    f"mend it, or if it is meant add --set table.categorical={shlex.quote(name)}"
+                )
+        warnings.warn(
+            f"only one or two rows have the label {listed(rare)}; is it meant?", stacklevel=1
+        )
+    return labels, categories.codes

@@ -1,0 +1,85 @@
+"""Keeping a deep network where it can learn: how much it fires, and whether it has run away."""
+
+import math
+import warnings
+
+import numpy as np
+import torch
+
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.neurons import MAX_MAGNITUDE, Neuron
+from spikewright.model.surrogates import Cell
+from spikewright.model.tracing import record
+from spikewright.nn import SpikingQNetwork
+
+_RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
+_SILENT, _BUSY, _SATURATED = 0.001, 0.9, 0.95
+_REIN = 0.95
+_THRESHOLDS = ("threshold", "negative_threshold")
+_HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
+
+
+def first_rate(neuron: Neuron) -> float:
+    """The firing rate that a layer's first weights are scaled to."""
+    if -1 in record(Cell(neuron)).sends:
+        return 2 * _RATE_PER_SIGN  # With one sign, that would take far larger weights.
+    # Euler steps can make strong inhibition draw spikes, so such a neuron needs small weights.
+    rebounds = neuron.spiking and neuron.count_spikes(np.array([-8 * neuron.scale.current]), 8)[0]
+    return _CAUTIOUS_RATE if rebounds else _RATE_PER_SIGN
+
+
+@torch.no_grad()
+def rein_in(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
+    """Weights grow as they learn. Those of a layer that is about to saturate shrink a little."""
+    for layer, signed in zip(network.layers, rates, strict=True):
+        if sum(signed) > _BUSY and layer.cell.neuron.spiking:
+            layer.weight.mul_(_REIN)
+            layer.bias.mul_(_REIN)
+
+
+def require_stable(
+    network: SpikingQNetwork, loss: float, norm: float, largest_return: float, steps: int
+) -> None:
+    # Spikes are bounded, so weights and thresholds can run away while the loss does not.
+    gains = [abs(each.item()) for layer in network.layers for each in layer.log_gains()]
+    if not (loss < _HOPELESS * largest_return and math.isfinite(norm)):
+        cause = f"the loss diverged to {loss:.3g}"
+    elif not all(gain < math.log(_HOPELESS**2) for gain in gains):
+        cause = "a threshold diverged"
+    elif not all(each.abs().max() < MAX_MAGNITUDE / _HOPELESS for each in network.parameters()):
+        cause = "the weights diverged"
+    else:
+        return
+    raise SpikewrightError(
+        f"{cause} by step {steps:,}; train again with a lower learning_rate. "
+        "The run folder keeps its last good checkpoint"
+    )
+
+
+class LayerMonitor:
+    """Warns once of each layer that is silent or saturated."""
+
+    def __init__(self, calibrated: bool) -> None:
+        self._cure = "lower learning_rate" if calibrated else "set calibrate=true"
+        self._reported: set[str] = set()
+
+    def describe(
+        self, network: SpikingQNetwork, rates: list[tuple[float, float]], steps: int
+    ) -> list[dict[str, float]]:
+        """Each layer's metrics, given its rates of positive and of negative spikes."""
+        layers = []
+        for layer, (positive, negative) in zip(network.layers, rates, strict=True):
+            values = layer.trained_neuron().parameters()
+            thresholds = {name: values[name] for name in _THRESHOLDS if name in values}
+            layers.append({"positive_rate": positive, "negative_rate": negative, **thresholds})
+            self._report(len(layers), positive + negative, steps)
+        return layers
+
+    def _report(self, layer: int, rate: float, steps: int) -> None:
+        fault = "fallen silent" if rate < _SILENT else "saturated" if rate > _SATURATED else None
+        if fault and (message := f"layer {layer} has {fault}") not in self._reported:
+            self._reported.add(message)
+            warnings.warn(
+                f"{message}: it fires at a rate of {rate:.2g} at step {steps:,}; {self._cure}",
+                stacklevel=1,
+            )

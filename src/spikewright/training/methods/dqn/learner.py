@@ -1,0 +1,176 @@
+"""The online and the target network, and one step of Q-learning."""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.optim.adam import adam
+
+from spikewright.core.storage import Arrays
+from spikewright.model.scaling import Scaling
+from spikewright.nn import SpikingQNetwork
+from spikewright.nn.layers import SpikingLayer
+from spikewright.training.methods.dqn.devices import Graph, Mirror
+from spikewright.training.methods.dqn.replay import Batch, Replay
+from spikewright.training.methods.dqn.settings import DQN
+
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+
+
+class Learner:
+    """Each network's parameters are views of one vector, so one call updates or copies them all."""
+
+    def __init__(
+        self, settings: DQN, network: SpikingQNetwork, replay: Replay, device: torch.device
+    ) -> None:
+        self.settings, self.replay, self.device = settings, replay, device
+        self.online = network.to(device)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.average = copy.deepcopy(self.target)
+        """Of the latest weights. It plays more steadily than any of them."""
+        self.generator = torch.Generator(device)
+        """Draws every input spike."""
+        self._parameters = in_order(self.online)
+        weights, features = _gather(self.online), replay.frames.shape[1] * (replay.frames.ndim == 2)
+        self._state = {
+            "online": weights,
+            "target": _gather(self.target),
+            "average": _gather(self.average),
+            "mean": torch.zeros_like(weights),
+            "square": torch.zeros_like(weights),
+            "center": torch.zeros(features, device=device),
+            "gain": torch.ones(features, device=device),
+            "updates": torch.zeros((), device=device),
+        }
+        self._scales = _scales(self.online)
+        self._rate, self._widening = (torch.zeros((), device=device) for _ in range(2))
+        self._totals = torch.zeros(2, device=device)
+        self.mirror = Mirror.where_it_fits(replay, device)
+        self.graph = Graph(self.changing(), self.generator) if device.type == "cuda" else None
+
+    def changing(self) -> list[Tensor]:
+        """All that `learn` may write to."""
+        return [*self._state.values(), self._totals]
+
+    def observations(self, slots: NDArray[np.int64]) -> Tensor:
+        """The stacks of frames in these slots[..., frame] of the replay."""
+        shape = (*slots.shape[:-1], *self.online.shape)
+        if self.mirror:
+            frames = self.mirror.take(slots)
+        else:
+            frames = torch.from_numpy(self.replay.frames.take(slots, axis=0)).to(self.device)
+        if frames.is_floating_point():
+            frames = (frames - self._state["center"]).mul_(self._state["gain"])
+        return frames.reshape(shape)
+
+    @property
+    def scaling(self) -> Scaling:
+        """What is applied to the features in the replay. It does not touch images."""
+        return Scaling(*(self._state[part].cpu().double().numpy() for part in Scaling._fields))
+
+    @scaling.setter
+    def scaling(self, scaling: Scaling) -> None:
+        for part, values in scaling._asdict().items():
+            self._state[part].copy_(torch.from_numpy(values))
+
+    @torch.inference_mode()
+    def best_actions(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        values = self.online(self.observations(slots), self.generator)
+        return values.cpu().numpy().argmax(axis=1)  # type: ignore[no-any-return]
+
+    def update(self, batch: Batch, learning_rate: float, widening: float = 0.0) -> None:
+        """`widening` is the present strength of advantage learning."""
+        self._rate.fill_(learning_rate)
+        self._widening.fill_(widening)
+        stacks, outcomes = self.observations(batch.slots).unbind(), map(torch.from_numpy, batch[1:])
+        if self.graph:
+            self.graph.run(self.learn, [*stacks, *outcomes])
+        else:
+            self.learn(*stacks, *(each.to(self.device) for each in outcomes))
+
+    def learn(
+        self, states: Tensor, later: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor
+    ) -> None:
+        """One update. A graph replays it, so nothing here may read a tensor on the host."""
+        with torch.no_grad():
+            values = self.target(later, self.generator)
+            if self.settings.double:
+                chosen = self.online(later, self.generator).argmax(dim=1, keepdim=True)
+                values = values.gather(1, chosen)
+            targets = torch.addcmul(returns, discounts, values.amax(dim=1))
+        values = self.online(states, self.generator)
+        estimates = values.gather(1, actions[:, None])[:, 0]
+        if self.settings.advantage_learning:
+            targets -= self._widening * (values.detach().amax(dim=1) - estimates.detach())
+        loss = functional.huber_loss(estimates, targets)
+        gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
+        state, scales, moved = self._state, self._scales, self._state["online"]
+        if scales is not None:  # Adam and clipping see each weight in units of its scale.
+            gradient, moved = gradient.mul_(scales), torch.zeros_like(moved)
+        norm, limit = gradient.norm(), self.settings.max_gradient_norm
+        lists = [moved], [gradient], [state["mean"]], [state["square"]]
+        adam(
+            *lists,
+            max_exp_avg_sqs=[],
+            state_steps=[state["updates"]],
+            **_ADAM,  # type: ignore[arg-type]
+            lr=self._rate,
+            grad_scale=(norm / limit).clamp_(min=1) if limit else None,
+            fused=True,
+            capturable=self.device.type == "cuda",
+            amsgrad=False,
+            maximize=False,
+        )
+        if scales is not None:
+            state["online"].addcmul_(moved, scales)
+        self._totals += torch.stack([loss.detach(), norm])
+
+    def blend(self, share: float) -> None:
+        self._state["average"].lerp_(self._state["online"], share)
+
+    def copy_to_target(self) -> None:
+        self._state["target"].copy_(self._state["online"])
+
+    def take_totals(self) -> list[float]:
+        """The sums of the loss and of the gradient's norm since the last call."""
+        totals = self._totals.tolist()
+        self._totals.zero_()
+        return totals
+
+    def state(self) -> Arrays:
+        return {name: tensor.cpu().numpy() for name, tensor in self._state.items()}
+
+    def restore(self, state: Arrays, in_units: bool = False) -> None:
+        """If `in_units`, the weights were stored in units of their scale."""
+        for name, tensor in self._state.items():
+            tensor.copy_(torch.tensor(state[name]))
+            if in_units and self._scales is not None and name in ("online", "target", "average"):
+                tensor.mul_(self._scales)
+        if self.mirror:
+            self.mirror.forget()
+
+
+def _gather(network: SpikingQNetwork) -> Tensor:
+    vector = parameters_to_vector(in_order(network)).detach()
+    vector_to_parameters(vector, in_order(network))
+    return vector
+
+
+def _scales(network: SpikingQNetwork) -> Tensor | None:
+    """Of each entry of the network's vector, unless they are all 1."""
+    layers = [each for each in network.modules() if isinstance(each, SpikingLayer)]
+    scales = {each: layer.weight_scale for layer in layers for each in (layer.weight, layer.bias)}
+    if set(scales.values()) <= {1}:
+        return None
+    return parameters_to_vector(
+        torch.full_like(each, scales.get(each, 1.0)) for each in in_order(network)
+    )
+
+
+def in_order(network: SpikingQNetwork) -> list[torch.nn.Parameter]:
+    """Those of a round size first, so that they stay aligned for vector instructions."""
+    return sorted(network.parameters(), key=lambda each: each.numel() % 32 != 0)

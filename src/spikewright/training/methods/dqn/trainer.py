@@ -1,0 +1,256 @@
+"""One block of steps after another: play, remember, learn."""
+
+import math
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from spikewright.agents.agent import Agent
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import stream
+from spikewright.core.storage import Arrays, flatten, require_like, unflatten
+from spikewright.model.architecture import light_layers
+from spikewright.model.design import Design
+from spikewright.model.encoders import Bernoulli, Direct, LayerInput
+from spikewright.model.layers import FeedForward, as_image
+from spikewright.model.scaling import Scaling, spanning_scaling
+from spikewright.nn import SpikingConv2d, SpikingQNetwork
+from spikewright.tasks.environment import EnvironmentTask
+from spikewright.training.methods.base import Round
+from spikewright.training.methods.dqn.actors import Actors
+from spikewright.training.methods.dqn.claims import Claim, Use
+from spikewright.training.methods.dqn.devices import training_mode
+from spikewright.training.methods.dqn.explorer import Explorer
+from spikewright.training.methods.dqn.health import (
+    LayerMonitor,
+    first_rate,
+    rein_in,
+    require_stable,
+)
+from spikewright.training.methods.dqn.learner import Learner
+from spikewright.training.methods.dqn.memory import reserve
+from spikewright.training.methods.dqn.placement import choose_device
+from spikewright.training.methods.dqn.replay import Replay
+from spikewright.training.methods.dqn.settings import DQN
+
+_CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
+_STANDARDISED_VALUES = 2**22
+_DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+_FORMAT = 2
+_COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
+
+_this_thread = threading.local()
+
+
+class QLearning:
+    def __init__(self, settings: DQN, design: Design, task: EnvironmentTask, seed: int) -> None:
+        self.settings, self.design, self.task, self.seed = settings, design, task, seed
+        self.steps, self.updates, self.reward_scale = 0, 0, 1.0
+        self.widening = 0.0
+        """The strength of advantage learning, averaged as the agent's weights are."""
+        has_images = design.observations.picture is not None
+        # A notebook keeps an interrupted run in its traceback, but a thread trains one at a time.
+        for earlier in getattr(_this_thread, "claims", ()):
+            earlier.change(Use())
+        usual = first_rate(design.neuron)  # This also refuses a step that has no gradient.
+        self._first_rate, network = settings.firing_rate or usual, self._network()
+        saved = network.export()
+        saved.require_size(design.window)
+        device, gpu = choose_device(settings, design)
+        self.journal = Replay(
+            self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
+        )
+        self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
+        self._claim = gpu or self._reserve_update(saved)
+        _this_thread.claims = weakref.WeakSet([self._claim, self.journal.claim])
+        self.learner = Learner(settings, network, self.journal, device)
+        self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
+        self.explorer = Explorer(settings, design.actions.joint)
+        self._monitor = LayerMonitor(settings.calibrate)
+
+    def advance(self) -> Round:
+        settings, began, updates = self.settings, self.steps, self.updates
+        block = began // settings.block
+        rng = stream(self.seed, "learning", block)
+        end = min((block + 1) * settings.block, settings.steps)
+        self.learner.generator.manual_seed(int(rng.integers(2**63)))
+        returns: list[float] = []
+        if self.updates:
+            self._follow_features()
+        with training_mode():
+            while self.steps < end:
+                returns += self._play(min(settings.environments, end - self.steps), rng)
+                while self.updates < (self.steps - settings.warm_up) // settings.update_every:
+                    self._update(rng)
+            metrics = self._take_stock(self.updates - updates, rng)
+        self.journal.settle()
+        if self.updates:
+            self._claim.change(self._claim.use._replace(memory=0))
+        mean = float(np.mean(returns)) if returns else None
+        return Round(self.steps - began, len(returns), mean, metrics, untrained=not self.updates)
+
+    def agent(self) -> Agent:
+        with training_mode():
+            network = self.learner.average.export(1 / self.reward_scale)
+        scaling, source = self.scaling.then(self.learner.scaling), self.task.source
+        return Agent(self.design, scaling, network, source, advantage_learning=self.widening)
+
+    def charge(self, agent: Agent) -> float:
+        return 0.0
+
+    def state(self) -> Arrays:
+        counts = {"steps": self.steps, "updates": self.updates, "reward_scale": self.reward_scale}
+        parts = {
+            "learner": self.learner.state(),
+            "actors": self.actors.state(),
+            "explorer": self.explorer.state(),
+        }
+        rest = {"format": _FORMAT, "widening": self.widening, "scaling": self.scaling}
+        return flatten({**counts, **parts, **rest})
+
+    def restore(self, state: Arrays) -> None:
+        if "format" not in state:
+            state = state | flatten({"format": 1, "widening": self._strength(int(state["steps"]))})
+        growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
+        require_like(state, self.state(), resizable=growing)
+        if not all(np.isfinite(array).all() for array in state.values()):
+            raise ValueError("some of its numbers are not finite")
+        saved, settings = unflatten(state), self.settings
+        self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
+        self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        self.widening = float(saved["widening"])
+        updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
+        is_midway = 0 < self.steps < settings.steps and self.updates == updates
+        if not (is_midway and self.reward_scale > 0 and 0 <= self.widening < 1):
+            raise ValueError("its counts are out of range")
+        self.explorer.restore(saved["explorer"])
+        self.learner.restore(saved["learner"], in_units=int(saved["format"]) == 1)
+        self.actors.restore(saved["actors"], self.scaling)
+
+    def _play(self, count: int, rng: np.random.Generator) -> list[float]:
+        """One step in each of `count` environments."""
+        slots = self.actors.states()
+        choices = self.explorer.choose(self.steps, lambda: self.learner.best_actions(slots), rng)
+        self.steps += count
+        returns = self.actors.step(choices[:count].tolist())
+        self.explorer.note(returns)
+        return returns
+
+    def _update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
+        if not self.updates:
+            self._prepare(rng)
+        if self.updates % math.ceil(settings.target_every / settings.update_every) == 0:
+            self.learner.copy_to_target()
+        batch = self.journal.sample(
+            settings.batch_size, settings.n_step, settings.gamma, self.reward_scale, rng
+        )
+        done = self.steps / settings.steps
+        rate = settings.learning_rate * (1 - done * (1 - settings.final_learning_rate))
+        strength = self._strength(self.steps)
+        self.learner.update(batch, rate, strength)
+        self.updates += 1
+        # Early on, the average spans a tenth of the updates so far.
+        share = max(1 / settings.averaging, 10 / (9 + self.updates))
+        self.learner.blend(share)
+        self.widening += share * (strength - self.widening)
+
+    def _strength(self, steps: int) -> float:
+        """Of advantage learning. Wide gaps steady a good policy, but lock in a first guess."""
+        return self.settings.advantage_learning * min(1.0, 2 * (steps / self.settings.steps))
+
+    def _prepare(self, rng: np.random.Generator) -> None:
+        """Fit the first weights and the unit of reward to what random play has shown."""
+        settings, sizes = self.settings, np.abs(self.journal.rewards(), dtype=float)
+        if settings.scale_rewards and sizes.any():
+            self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
+        self._follow_features()
+        if settings.calibrate:
+            has_images = self.design.observations.picture is not None
+            seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
+            network, generator = self.learner.online, self.learner.generator
+            first = network.layers[0]
+            if settings.whiten and self.design.neuron.spiking and isinstance(first, SpikingConv2d):
+                first.whiten(network.encode(seen, generator))
+            network.calibrate(seen, self._first_rate, generator)
+
+    def _follow_features(self) -> None:
+        """Standardise anew, since a better policy reaches states that random play never did."""
+        encoder, seen = self.design.encoder, self.journal.frames[: self.journal.end]
+        if seen.ndim == 2 and isinstance(encoder, Direct) and encoder.scaling == "learned":
+            self.learner.scaling = spanning_scaling(seen[:: 1 + seen.size // _STANDARDISED_VALUES])
+
+    def _take_stock(self, updates: int, rng: np.random.Generator) -> dict[str, Any]:
+        metrics: dict[str, Any] = {
+            "epsilon": self.explorer.epsilon(self.steps),
+            "updates": self.updates,
+        }
+        if not updates:
+            return metrics
+        loss, norm = (total / updates for total in self.learner.take_totals())
+        network, settings = self.learner.online, self.settings
+        reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
+        horizon = min(self.task.limit, 1 / max(1 - settings.gamma, 1e-9))
+        require_stable(network, loss, norm, reward * horizon, self.steps)
+        rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
+        layers = self._monitor.describe(network, rates, self.steps)
+        if settings.calibrate:
+            rein_in(network, rates)
+        return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
+
+    def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:
+        return self.learner.observations(self.journal.sample(count, 1, 1.0, 1.0, rng).slots[0])
+
+    def _capacity(self) -> int:
+        settings = self.settings
+        least = 4 * settings.environments * (settings.frame_stack + 1)
+        if settings.replay < least:
+            raise SpikewrightError(
+                f"a replay must hold a few stacks for each environment; "
+                f"set replay to {least} or more"
+            )
+        # Each step adds an entry, and so does each episode.
+        return min(settings.replay, settings.steps + settings.steps // 8 + least)
+
+    def _reserve_update(self, saved: FeedForward) -> Claim:
+        neurons = saved.neurons - math.prod(saved.shape)
+        weights = sum(layer.weights.size for layer in saved.layers)
+        needed = 4 * (self.settings.batch_size * self.design.window * neurons + _COPIES * weights)
+        return reserve(
+            "an update", needed, lambda _: "lower batch_size, window or the layers' sizes"
+        )
+
+    def _scaling(self) -> Scaling:
+        encoder = self.design.encoder
+        center, gain = self.task.scaling(encoder.scaling, self.seed)
+        if isinstance(encoder, Bernoulli) and encoder.scaling == "learned":
+            numeric = ~self.design.observations.categorical
+            center = np.where(numeric, center - _DEVIATIONS / 2 / gain, center)
+            gain = np.where(numeric, gain / _DEVIATIONS, gain)
+        return Scaling(center, gain)
+
+    def _network(self) -> SpikingQNetwork:
+        settings, design = self.settings, self.design
+        convolutions, hidden = settings.convolutions, settings.hidden
+        if settings.light and convolutions is None:
+            convolutions, usual = light_layers(as_image(design.input_shape))
+            hidden = usual if hidden is None else hidden
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(stream(self.seed, "founding").integers(2**63)))
+            network = SpikingQNetwork(
+                design.input_shape,
+                design.actions.joint,
+                design.neuron,
+                design.window,
+                LayerInput.resolve(design.encoder),
+                convolutions=convolutions,
+                hidden=hidden,
+                dueling=settings.dueling,
+                surrogate=settings.surrogate,
+                detach_reset=settings.detach_reset,
+            )
+        network.threads = self.task.threads
+        return network

@@ -1,0 +1,231 @@
+"""One generation after another: score, learn, breed, speciate."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.agents.agent import Agent
+from spikewright.core.seeds import stream
+from spikewright.core.storage import Arrays, flatten, require_like, unflatten
+from spikewright.engine.cohort import Cohort
+from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling
+from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.table import TableTask
+from spikewright.tasks.task import Task
+from spikewright.training.methods.base import Round
+from spikewright.training.methods.neat import fitness
+from spikewright.training.methods.neat.breeding import Lineage, choose_parents
+from spikewright.training.methods.neat.distribution import rank_weights
+from spikewright.training.methods.neat.genome import DEAD_ZONE, NEURON, Genes, Genomes, express
+from spikewright.training.methods.neat.linear_start import linear_start
+from spikewright.training.methods.neat.penalty import Thrift
+from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.species import (
+    Species,
+    offspring_quotas,
+    speciate,
+    species_limit,
+)
+from spikewright.training.methods.neat.steps import Steps, random_genomes
+from spikewright.training.methods.neat.variation import crossover, move_one_gene, mutate_structure
+
+_SEARCHABLE_GENES, _NOTABLE_LOSS = 150, 0.3
+
+
+class Evolution:
+    journal = None
+
+    def __init__(self, settings: NEAT, design: Design, task: Task, seed: int) -> None:
+        self.settings, self.design, self.task, self.seed = settings, design, task, seed
+        self.generation, self.worst = 0, np.inf
+        self.genes = Genes.first(design, settings)
+        self.scaling = task.scaling(design.encoder.scaling, seed)
+        rng, limit = stream(seed, "founding"), species_limit(settings, 0)
+        self.genomes = self._random(settings.population, rng)
+        self._sharpness = 1.0
+        self._thrift = Thrift(settings, task, seed) if settings.is_thrifty else None
+        if settings.first_weights == "linear":
+            assert isinstance(task, TableTask)
+            self._start_linearly(task)
+        founders = np.arange(limit if settings.species else 1)
+        self.species = Species.founded_by(self.genomes[founders])
+        homes = np.arange(settings.population) * len(founders) // settings.population
+        if settings.species:
+            self.genomes = self.genomes[homes]
+            self._search_weights(self.genomes, np.arange(len(homes)), homes, rng)
+        self._speciate(homes)
+
+    def advance(self) -> Round:
+        settings, rng = self.settings, stream(self.seed, "breeding", self.generation)
+        standings = self._score(self._express(self.genomes))
+        parents = fitness.best_of_each(standings.ranking, self.membership, settings.survival)
+        self._learn(parents, standings.fitness)
+        best = standings.ranking[0]
+        metrics = self._take_stock(best, standings.fitness)
+        restarted = self._restart_hopeless(standings.fitness, rng)
+
+        self.generation += 1
+        limit = species_limit(settings, self.generation)
+        quotas = offspring_quotas(
+            self.species, self.membership, standings.fitness, self.membership[best], limit, settings
+        )
+        lineage = choose_parents(parents, quotas, standings.ranking, settings, rng)
+        self._breed(
+            lineage._replace(unchanged=lineage.unchanged & ~restarted[lineage.species]), rng
+        )
+        return Round(standings.steps, standings.episodes, float(standings.fitness[best]), metrics)
+
+    def agent(self) -> Agent:
+        genome, genes = self._candidate
+        return Agent.of(
+            express(genome, genes, self.design, self.settings, self.scaling), self.task.source
+        )
+
+    def charge(self, agent: Agent) -> float:
+        return float(self._thrift.charges(agent.evolved())[0]) if self._thrift else 0.0
+
+    def state(self) -> Arrays:
+        return flatten({name: getattr(self, name) for name in _STATE})
+
+    def restore(self, state: Arrays) -> None:
+        require_like(state, self.state(), resizable=("genes.", "genomes.", "species."))
+        saved, founding = unflatten(state), self.genes
+        self.generation, self.worst = int(saved["generation"]), float(saved["worst"])
+        self.genes, self.genomes = Genes(**saved["genes"]), Genomes(**saved["genomes"])
+        representatives = Genomes(**saved["species"].pop("representatives"))
+        self.species = Species(representatives, **saved["species"])
+        self.membership, self.scaling = saved["membership"], Scaling(**saved["scaling"])
+        self.genes.require_founders(founding)
+        self.genomes.require_networks(self.settings.population, self.genes, len(founding))
+        representatives.require_networks(len(self.species), self.genes, len(founding))
+        self.species.require_members(self.membership, len(self.genes))
+        self.scaling.require_features(self.design.observations.size)
+        if not 0 <= self.generation < self.settings.generations:
+            raise ValueError("its generation is out of range")
+
+    def _score(self, cohort: Cohort) -> fitness.Standings:
+        task, when = self.task, (self.settings, self.seed, self.generation)
+        charges = np.zeros(len(cohort))
+        if self._thrift:
+            unit = self.settings.weight_unit or self.design.neuron.scale.weight
+            charges = self._thrift.charges(cohort, softness=self.settings.weight_step * unit)
+        if isinstance(task, TableTask):
+            return fitness.on_rows(cohort, charges, task, self._sharpness, *when)
+        assert isinstance(task, EnvironmentTask)
+        return fitness.on_episodes(cohort, self.membership, charges, task, *when)
+
+    def _start_linearly(self, task: TableTask) -> None:
+        """Give every genome the same read-out. The hidden neurons have no say in it yet."""
+        design, genes, values = self.design, self.genes, self.genomes.values
+        start = linear_start(design, self.scaling, task, self.settings.evolve_biases, self.seed)
+        unit = self.settings.weight_unit or float(np.sqrt(np.mean(start.weights**2))) or 1.0
+        # A full step would blur the regression's weights if they are many, or leave little to mend.
+        share = min(_SEARCHABLE_GENES / len(genes), start.loss / _NOTABLE_LOSS)
+        step = self.settings.first_step or min(max(share, 0.1), 1.0)
+        self.settings = self.settings.model_copy(update={"weight_unit": unit, "first_step": step})
+        self._sharpness = start.sharpness
+        into_outputs = (genes.post >= design.inputs) & (genes.post < design.inputs + design.outputs)
+        values[:, (genes.pre < NEURON) | (genes.is_synapse & into_outputs)] = 0
+        values[:, genes.is_synapse & into_outputs & (genes.pre < design.inputs)] = (
+            start.weights.ravel() / unit
+        )
+        if self._thrift:
+            values[:, genes.is_synapse] += (
+                np.sign(values[:, genes.is_synapse]) * DEAD_ZONE * self.settings.weight_step
+            )
+        values[:, : design.outputs] = start.bias / design.neuron.scale.current
+
+    def _learn(self, parents: list[NDArray[np.intp]], scores: NDArray[np.float64]) -> None:
+        """Update each species' score and representative from its parents."""
+        species = self.species
+        species.note(np.array([(rank_weights(len(own)) * scores[own]).sum() for own in parents]))
+        species.representatives = self.genomes[[own[0] for own in parents]]
+        if self.settings.search == "distribution":
+            steps, values = self._steps(), species.representatives.values
+            for number, own in enumerate(parents):
+                gaussian = species.gaussian(number)
+                gaussian.learn(self.genomes[own], steps)
+                values[number] = gaussian.where_known(gaussian.mean, values[number])
+
+    def _take_stock(self, best: int, scores: NDArray[np.float64]) -> dict[str, float]:
+        """Put a candidate for champion aside, and describe the generation."""
+        # A Gaussian's mean beats its draws, but has no fitness: only validation can vouch for it.
+        if self.settings.search == "distribution" and self.settings.champion == "validation":
+            genome = self.species.representatives[[np.argmax(self.species.score)]]
+        else:
+            genome = self.genomes[[best]]
+        self._candidate = genome[:, genome.present[0]], self.genes[genome.present[0]]
+        return {
+            "mean_fitness": float(scores.mean()),
+            "species": len(self.species),
+            "neurons": self.design.inputs + int(genome.present[0, self.genes.pre == NEURON].sum()),
+            "synapses": int(genome.enabled[0, self.genes.is_synapse].sum()),
+        }
+
+    def _restart_hopeless(
+        self, scores: NDArray[np.float64], rng: np.random.Generator
+    ) -> NDArray[np.bool_]:
+        """A Gaussian whose every draw got the worst score yet has no slope to climb: move it."""
+        self.worst = min(self.worst, scores.min())
+        hopeless = np.bincount(self.membership, scores > self.worst) == 0
+        hopeless &= self.settings.search == "distribution"
+        if hopeless.any():
+            fresh = self.species.representatives[hopeless]
+            fresh.values = self._random(len(fresh), rng).values
+            self.species.representatives[hopeless] = fresh
+            self.species.means[hopeless] = Species.founded_by(fresh).means
+            self.species.idle[hopeless] = 0
+        return np.asarray(hopeless)
+
+    def _breed(self, lineage: Lineage, rng: np.random.Generator) -> None:
+        children = self.genomes[lineage.fitter]
+        crossed = lineage.fitter != lineage.other
+        children[crossed] = crossover(children[crossed], self.genomes[lineage.other[crossed]], rng)
+        rows = np.flatnonzero(~lineage.unchanged)
+        searched = rows[rng.random(len(rows)) < self.settings.mutate_weights]
+        self._search_weights(children, searched, lineage.species, rng)
+        children = mutate_structure(children, rows, self.genes, self.design, self.settings, rng)
+
+        alive = np.asarray(children.present.any(axis=0))
+        alive[: self.species.means.shape[1]] |= self.species.representatives.present.any(axis=0)
+        self.genomes, self.genes = children[:, alive], self.genes[alive]
+        breeding, homes = np.unique(lineage.species, return_inverse=True)
+        self.species = self.species[breeding].with_columns(alive)
+        self._speciate(homes)
+
+    def _search_weights(
+        self,
+        genomes: Genomes,
+        rows: NDArray[np.intp],
+        homes: NDArray[np.intp],
+        rng: np.random.Generator,
+    ) -> None:
+        steps = self._steps()
+        if self.settings.search == "mutation":
+            move_one_gene(genomes, rows, steps.size, rng)
+            return
+        for number in np.unique(homes[rows]):
+            own = rows[homes[rows] == number]
+            genomes.values[own] = self.species.gaussian(number).redraw(
+                genomes.values[own], steps, rng
+            )
+
+    def _speciate(self, homes: NDArray[np.intp]) -> None:
+        limit = species_limit(self.settings, self.generation)
+        self.membership, self.species = speciate(
+            self.genomes, homes, self.species, self.genes, limit, self.settings
+        )
+
+    def _steps(self) -> Steps:
+        settings = self.settings
+        narrowing = settings.final_step ** (self.generation / settings.generations)
+        return Steps.of(self.genes, self.design, settings, (settings.first_step or 1) * narrowing)
+
+    def _random(self, count: int, rng: np.random.Generator) -> Genomes:
+        return random_genomes(count, self.genes, self.design, self.settings, rng)
+
+    def _express(self, genomes: Genomes) -> Cohort:
+        return express(genomes, self.genes, self.design, self.settings, self.scaling)
+
+
+_STATE = ("generation", "worst", "genes", "genomes", "species", "membership", "scaling")

@@ -1,0 +1,167 @@
+"""A run folder: the resolved experiment, versions, metrics, the checkpoint and the best agent."""
+
+import dataclasses
+import json
+import os
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from spikewright.agents.agent import AGENT_FILE, Agent, load
+from spikewright.agents.rows import Classification
+from spikewright.core import journal, storage
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.settings import Settings
+from spikewright.model.design import Design
+from spikewright.tasks.behaviour import Behaviour
+from spikewright.tasks.source import Factory
+from spikewright.training.experiment import Experiment, read_draft
+
+FORMAT_VERSION = 2
+EXPERIMENT, VERSIONS, METRICS = "experiment.toml", "versions.json", "metrics.jsonl"
+CHECKPOINT, JOURNAL = "checkpoint.safetensors", "replay"
+
+
+class Progress(Settings):
+    """How far a run has come."""
+
+    rounds: NonNegativeInt = 0
+    """Generations, or blocks of steps."""
+    steps: NonNegativeInt = 0
+    """Decisions made in training episodes."""
+    episodes: NonNegativeInt = 0
+    validation_episodes: NonNegativeInt = 0
+    seconds: float = 0.0
+    """Training time: everything but compiling and the final test."""
+    stopped: bool = False
+    """Whether training is over."""
+    champion_score: float | None = None
+    """The score by which the champion was chosen."""
+    score: float | None = None
+    """The champion's mean return on test episodes, or its accuracy on test rows, at the end."""
+    classification: Classification | None = None
+    cut_episodes: NonNegativeInt | None = None
+    """Test episodes that had no end and no time limit."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    design: Design
+    trainer: storage.Arrays
+    champion: Agent | None
+    metrics_bytes: int = 0
+    spans: tuple[journal.Span, ...] = ()
+    behaviour: Behaviour | None = None
+    """Of the environment when training began."""
+
+
+class Run:
+    """What `train` and `resume` return. `Run(path)` opens a folder that exists."""
+
+    def __init__(self, path: str | os.PathLike[str], env: Factory | None = None) -> None:
+        self.path, self._factory = storage.user_path(path).absolute(), env
+        self.resumed_from: int | None = None
+        """After `resume`, the steps that had already been made."""
+        if not is_run(self.path):
+            raise SpikewrightError(f"{path} holds no run; give the folder that `train` wrote")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        if (file := self.path / VERSIONS).exists():
+            with storage.blaming(file, "versions"):
+                storage.require_version(json.loads(file.read_bytes())["format"], FORMAT_VERSION)
+        return Experiment(**read_draft(self.path / EXPERIMENT))
+
+    @cached_property
+    def agent(self) -> Agent:
+        return load(self.path, env=self._factory)
+
+    @property
+    def progress(self) -> Progress:
+        checkpoint = self.checkpoint()
+        return checkpoint.progress if checkpoint else Progress()
+
+    @property
+    def score(self) -> float | None:
+        return self.progress.score
+
+    @property
+    def steps(self) -> int:
+        return self.progress.steps
+
+    @property
+    def seconds(self) -> float:
+        return self.progress.seconds
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One record for each round, up to the last checkpoint."""
+        checkpoint = self.checkpoint()
+        if checkpoint is None:
+            return []
+        with storage.blaming(file := self.path / METRICS, "metrics"), file.open("rb") as lines:
+            text = lines.read(min(checkpoint.metrics_bytes, file.stat().st_size))
+            if len(text) < checkpoint.metrics_bytes:
+                warnings.warn(f"{file} has been cut short, and lacks rounds", stacklevel=2)
+            return [dict(json.loads(line)) for line in text.split(b"\n")[:-1]]
+
+    def summary(self) -> dict[str, Any]:
+        resumed = {} if self.resumed_from is None else {"resumed_from": self.resumed_from}
+        progress = self.progress
+        scores = progress.classification.summary() if progress.classification else {}
+        figures = progress.model_dump(exclude={"stopped", "classification"})
+        return {
+            "score": progress.score,
+            **scores,
+            **figures,
+            **resumed,
+            "agent": str(self.path / AGENT_FILE),
+        }
+
+    def checkpoint(self) -> Checkpoint | None:
+        if not (file := self.path / CHECKPOINT).exists():
+            return None
+        experiment = self.experiment
+        with storage.unpack(file, "checkpoint", FORMAT_VERSION) as (header, arrays):
+            if Experiment(**header["experiment"]).describe() != experiment.describe():
+                raise SpikewrightError(
+                    f"{EXPERIMENT} was changed after the run began; "
+                    "undo that, or train from that file into a new folder"
+                )
+            trainer, champion = (
+                {
+                    name.removeprefix(part): array
+                    for name, array in arrays.items()
+                    if name.startswith(part)
+                }
+                for part in ("trainer.", "champion.")
+            )
+            agent = Agent.restore(header["champion"], champion) if champion else None
+            progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
+            if length < 0 or progress.rounds > experiment.method.rounds - (not progress.stopped):
+                raise ValueError("its counts are out of range")
+            if agent is None and (progress.stopped or progress.champion_score is not None):
+                raise ValueError("its champion is missing")
+            return Checkpoint(
+                progress,
+                Design(**header["design"]),
+                trainer,
+                agent,
+                length,
+                tuple((int(first), int(end)) for first, end in header["journal"]),
+                Behaviour(**header["behaviour"]) if header.get("behaviour") else None,
+            )
+
+
+def is_run(folder: Path) -> bool:
+    return (storage.user_path(folder) / EXPERIMENT).is_file()

@@ -1,0 +1,173 @@
+"""`train` and `resume`."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spikewright.agents.agent import Agent
+from spikewright.core.errors import SpikewrightError
+from spikewright.core.storage import user_path
+from spikewright.model.decoders import Decoder
+from spikewright.model.encoders import Encoder
+from spikewright.model.neurons import Neuron
+from spikewright.model.schema import Table
+from spikewright.tasks.source import Factory, Source, is_storable, named_source
+from spikewright.tasks.table import TableTask
+from spikewright.training.experiment import Draft, Experiment, revise
+from spikewright.training.loop import Audience, Callback, Loop
+from spikewright.training.methods import Method
+from spikewright.training.presets import rules as presets
+from spikewright.training.resolving import Resolver, table_options
+from spikewright.training.resolving import draft_of as draft_of
+from spikewright.training.run.creating import create, require_unused
+from spikewright.training.run.folder import Run
+from spikewright.training.run.writer import RunWriter
+from spikewright.training.tensorboard import FOLDER as TENSORBOARD
+from spikewright.training.tensorboard import require as require_tensorboard
+
+if TYPE_CHECKING:
+    from spikewright.tasks.tables.dataset import Dataset
+
+Fields = Mapping[str, Any]
+TaskLike = str | os.PathLike[str] | Factory | Experiment
+
+
+def train(
+    task: TaskLike,
+    method: Method | str | Fields | None = None,
+    *,
+    neuron: Neuron | str | Fields | None = None,
+    encoder: Encoder | str | Fields | None = None,
+    decoder: Decoder | str | Fields | None = None,
+    preset: str | None = None,
+    env_kwargs: Fields | None = None,
+    target: str | None = None,
+    table: Table | Fields | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+    tensorboard: bool = False,
+) -> Run:
+    """Train an agent, and return its run.
+
+    `task` is a Gymnasium id, a function that makes an environment, a table's file with the column
+    `target` to predict, a bundled table's name, or an experiment or its TOML file.
+    The other choices override the experiment's, which override the preset's and the defaults.
+    `out` is a new or empty folder, by default under `runs/`. `callback` gets each round's
+    metrics, and ends the run early by returning True. `progress` shows a bar on a terminal, and
+    `tensorboard` logs the metrics to the run's folder `tensorboard`.
+    """
+    choices = choices_of(method, neuron, encoder, decoder, preset, env_kwargs, target, table, seed)
+    draft = revise(draft_of(task), choices)
+    folder = None if out is None else user_path(out)
+    factory = task if callable(task) else None
+    if not is_storable(draft.get("env", {})):
+        # Arguments that a file would change are kept as they are, in a factory of our own.
+        factory = Source.within(draft).maker(factory)
+        draft |= {"env": {}, "from_factory": True}
+    return start(draft, factory, folder, threads, Audience(callback, progress, tensorboard))
+
+
+def choices_of(
+    method: Any = None,
+    neuron: Any = None,
+    encoder: Any = None,
+    decoder: Any = None,
+    preset: str | None = None,
+    env_kwargs: Fields | None = None,
+    target: str | None = None,
+    table: Table | Fields | None = None,
+    seed: int | None = None,
+) -> Draft:
+    parts = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
+    return parts | {
+        "preset": preset,
+        "env": env_kwargs,
+        "target": target,
+        "table": table,
+        "seed": seed,
+    }
+
+
+def start(
+    draft: Draft,
+    factory: Factory | None,
+    folder: Path | None,
+    threads: int | None,
+    audience: Audience = Audience(),  # noqa: B008
+    file: Path | None = None,
+) -> Run:
+    """`file` is a copy of the table to read in its place."""
+    if folder is not None:
+        require_unused(folder)
+    if audience.tensorboard:
+        require_tensorboard()
+    with Resolver(factory, threads, file) as resolver:
+        experiment, task = resolver.resolve(draft)
+        loop = Loop(experiment, task)
+        with RunWriter.open(create(folder, experiment, factory)) as writer:
+            loop.run(writer, audience)
+    return writer.run
+
+
+def validation_score(run: Run, factory: Factory | None, threads: int, file: Path | None) -> float:
+    """The champion's, even if its fitness chose it."""
+    experiment, score = run.experiment, run.progress.champion_score
+    if experiment.method.champion == "validation" and score is not None:
+        return score
+    with Resolver(factory, threads, file) as resolver:
+        task = resolver.task_of(experiment)
+        episodes = experiment.method.validation_episodes
+        return float(task.validate(run.agent.cohort(), experiment.seed, 0, episodes).mean())
+
+
+def fit(draft: Draft, dataset: Callable[[Table, int], "Dataset"], threads: int) -> Agent:
+    """Train on rows in memory, which `dataset` splits by these options and this seed."""
+    options = table_options(draft)
+    draft = draft | {"task": "rows in memory", "from_factory": True, "table": options.describe()}
+    with TableTask(Source.within(draft), dataset(options, draft["seed"]), threads) as task:
+        return Loop(presets.resolve(draft, task), task).run_in_memory()
+
+
+def resume(
+    path: str | os.PathLike[str],
+    *,
+    env: str | Factory | None = None,
+    threads: int | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+    tensorboard: bool = False,
+) -> Run:
+    """Go on from a run's last checkpoint, to the agent that an unbroken run would have ended with.
+
+    `env` supplies the environment again, where it came from a function, or a table that has moved.
+    """
+    experiment = Run(path).experiment
+    factory, file = None if isinstance(env, str) else env, None
+    if isinstance(env, str) and experiment.is_table:
+        file = user_path(env)
+    elif isinstance(env, str):
+        factory = _factory_for(env, experiment)
+    run = Run(path, factory)
+    with RunWriter.open(run) as writer:
+        run.resumed_from = run.steps
+        if writer.checkpoint is not None and run.score is not None:
+            writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
+            return run
+        with Resolver(factory, threads, file) as resolver:
+            loop = Loop(experiment, resolver.task_of(experiment))
+            if writer.checkpoint is not None:
+                loop.restore(writer.checkpoint, writer)
+            logged = tensorboard or (run.path / TENSORBOARD).exists()
+            loop.run(writer, Audience(callback, progress, logged))
+    return run
+
+
+def _factory_for(task: str, recorded: Source) -> Factory:
+    source = named_source(task, recorded)
+    if source is not recorded and not recorded.from_factory:
+        raise SpikewrightError(f"the run's task is {recorded.task}; it cannot go on with {task}")
+    return source.maker()
