@@ -1,48 +1,52 @@
-"""Watching an agent decide."""
+"""Watching an agent decide in the task that it was trained on."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+from collections.abc import Iterator
 
-import numpy as np
-
-from spikewright.agents.agent import Activity, Agent
-from spikewright.core.seeds import episode_seeds
-from spikewright.engine.controller import controller_for
+from spikewright.agents.agent import Agent
+from spikewright.agents.costs import Activity
+from spikewright.core.errors import SpikewrightError
+from spikewright.engine.dispatch import controller_for
+from spikewright.model.state import Record
 from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.episodes import play_episode
+from spikewright.tasks.source import Factory, named_source
 from spikewright.tasks.table import TableTask
-from spikewright.tasks.task import Task
+from spikewright.tasks.task import Task, Watched
 
-_WATCHED_EPISODES, _WATCHED_IMAGES, _WATCHED_ROWS = 5, 100, 200
+_RECORDED_AT_ONCE = 2**18  # Neuron steps.
 
 
-def observe(
-    agent: Agent,
-    task: Task,
-    note: Callable[[Any, Any], object],
-    episodes: int = _WATCHED_EPISODES,
-    limit: int = 2**62,
-) -> None:
-    """Hand `note` a recording controller and the observation, after each of some decisions."""
-    controller = controller_for(agent.cohort(), record=True)
+def task_of(agent: Agent, env: str | Factory | None, threads: int | None = 1) -> Task:
+    """Its own, split as it was then. `env` is one with the same spaces, or the same table."""
+    if not agent.design.observations.table:
+        return environment_of(agent, env, threads)
+    if agent.source.from_factory:
+        raise SpikewrightError("the agent was fitted to rows in memory; name a table with --task")
+    source = agent.source.model_copy(update={"task": env}) if isinstance(env, str) else agent.source
+    task = TableTask.read(source, agent.schema.split_seed, threads)
+    task.require(agent.design)
+    return task
 
-    def act(observation: Any) -> Any:
-        action = controller.act(observation)
-        note(controller, observation)
-        return action
 
-    if isinstance(task, TableTask):
-        for row in task.sample(_WATCHED_ROWS, 0)[0]:
-            act(task.data.features[row])
-        return
-    assert isinstance(task, EnvironmentTask)
-    limit = min(task.limit, limit, _WATCHED_IMAGES if task.observations.picture else limit)
-    for seed in episode_seeds(0, "validation", episodes).tolist():
+def environment_of(agent: Agent, env: str | Factory | None, threads: int | None) -> EnvironmentTask:
+    if isinstance(env, str):
+        task = EnvironmentTask(named_source(env, agent.source), None, threads)
+    else:
+        task = EnvironmentTask(agent.source, env or agent.factory, threads)
+    task.require(agent.design)
+    return task
+
+
+def records(agent: Agent, watched: Watched) -> Iterator[Record]:
+    """Of every decision, a few at a time."""
+    controller = controller_for(agent.population, record=True)
+    count = 1 + _RECORDED_AT_ONCE // (agent.network.neurons * agent.design.window)
+    for seed, observations in watched:
         controller.reset(seed)
-        play_episode(task.env, act, seed, limit)
+        for first in range(0, len(observations), count):
+            yield controller.record(observations[first : first + count])
 
 
-def measure_activity(agent: Agent, task: Task) -> Activity:
-    counts = []
-    observe(agent, task, lambda controller, _: counts.append(controller.activity()))
-    return Activity(**{name: np.mean([each[name] for each in counts]) for name in counts[0]})
+def with_activity(agent: Agent, task: Task) -> Agent:
+    seen = records(agent, task.watch(agent.population))
+    return dataclasses.replace(agent, activity=Activity.of(agent.design, agent.network, seen))

@@ -1,31 +1,53 @@
 """What an agent costs to hold and to run, by NeuroBench's definitions."""
 
-import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 
-from spikewright.agents.agent import Activity, Agent
+from spikewright.core.settings import Settings
+from spikewright.engine.network import Network
+from spikewright.model.design import Design
 from spikewright.model.formula import operations
-from spikewright.model.layers import FeedForward
+from spikewright.model.state import Record
 from spikewright.model.surrogates import Cell
 
 # Of float32 in 45 nm, from Horowitz (2014), "Computing's energy problem". Memory is left out.
 ADDITION_PICOJOULES, MULTIPLICATION_PICOJOULES = 0.9, 3.7
 
 
-def costs(agent: Agent, activity: Activity) -> dict[str, Any]:
-    design, network = agent.design, agent.network
-    if isinstance(network, FeedForward):
-        stepped = sum(map(math.prod, network.shapes[1:-1]))
-        weights = [layer.weights for layer in network.layers]
-        stored = sum(layer.weights.nbytes + layer.bias.nbytes for layer in network.layers)
-        density = sum(map(np.count_nonzero, weights)) / sum(each.size for each in weights)
-    else:
-        stepped, density = network.neurons, network.synapses / network.neurons**2
-        stored = sum(
-            each.nbytes for each in (network.pre, network.post, network.weights, network.bias)
-        )
+class Activity(Settings):
+    """Means per decision, measured in play."""
+
+    spikes: float
+    synaptic_operations: float
+    """Pairs of an input and a weight of which neither is zero."""
+    multiply_accumulates: float
+    """Those of them whose input is more than a spike."""
+    activations: float
+    """The spikes, without those that an encoder sends from outside the network."""
+
+    @classmethod
+    def of(cls, design: Design, network: Network, records: Iterable[Record]) -> Self:
+        totals, decisions = np.zeros(4), 0
+        from_outside = design.input_is_spikes and "inputs" not in network.layers[0].groups
+        for record in records:
+            decisions += len(record.actions)
+            totals[0] += np.count_nonzero(record.layers[0].presynaptic) * from_outside
+            for layer, own in zip(network.layers, record.layers, strict=True):
+                sent, spikes = own.presynaptic, np.count_nonzero(own.spikes)
+                used = own.operations(layer.fan_out)
+                is_graded = (np.abs(sent) != (sent != 0)).reshape(len(sent), -1).any(axis=1)
+                totals += spikes, used.sum(), used @ is_graded, spikes
+        return cls(**dict(zip(cls.model_fields, totals / decisions, strict=True)))
+
+
+def costs(design: Design, network: Network, activity: Activity) -> dict[str, Any]:
+    layers = network.layers
+    stepped = sum(layer.size for layer in layers if layer.neuron)
+    stored = sum(each.nbytes for layer in layers for each in layer.arrays().values())
+    weights = sum(np.count_nonzero(layer.weights) for layer in layers)
+    density = weights / sum(layer.possible_weights for layer in layers)
     variables = len(Cell(design.neuron).rest) * design.neuron.spiking
     updates, counts = stepped * design.window, operations(design.neuron)
     multiplied = activity.multiply_accumulates

@@ -1,28 +1,22 @@
 """Scores and costs of an agent, measured in the real environment or on held-out rows."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from pydantic import Field
 
-from spikewright.agents.activity import measure_activity
-from spikewright.agents.agent import Agent, load
+from spikewright.agents.activity import task_of, with_activity
+from spikewright.agents.agent import AgentLike, loaded
 from spikewright.agents.costs import costs
-from spikewright.agents.episodes import Evaluation, environment_of, on_test_episodes
-from spikewright.agents.rows import Classification, on_other_rows, on_test_rows, table_of
+from spikewright.agents.rows import on_other_rows
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import Seed
 from spikewright.core.settings import Settings
 from spikewright.model.schema import Format
-from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.scores import Classification, Evaluation
 from spikewright.tasks.source import Factory, named_source
-from spikewright.tasks.table import TableTask
-from spikewright.tasks.task import Task
-
-AgentLike = Agent | str | os.PathLike[str]
 
 
 class Trial(Settings):
@@ -95,16 +89,17 @@ def evaluate(
             env = partial(factory, **env_kwargs)
         agent = dataclasses.replace(agent, source=source)
     with task_of(agent, env, threads) as task:
-        return test(agent, task, trial.episodes, trial.seed)
+        return task.test(agent.population, trial.episodes, trial.seed)
 
 
 def inspect(agent: AgentLike, *, env: str | Factory | None = None) -> Inspection:
     """Describe an agent. One from a finished run carries its activity, and needs no environment."""
     agent = loaded(agent)
+    if agent.activity is None or env is not None:
+        with task_of(agent, env) as task:
+            agent = with_activity(agent, task)
     design, network, activity = agent.design, agent.network, agent.activity
-    if activity is None or env is not None:
-        with task_of(agent, env, threads=1) as task:
-            activity = measure_activity(agent, task)
+    assert activity is not None
     return Inspection(
         task=agent.source.task,
         neuron=design.neuron.name,
@@ -119,25 +114,5 @@ def inspect(agent: AgentLike, *, env: str | Factory | None = None) -> Inspection
         synapses=network.synapses,
         spikes=activity.spikes,
         synaptic_operations=activity.synaptic_operations,
-        **costs(agent, activity),
+        **costs(design, network, activity),
     )
-
-
-def test(agent: Agent, task: Task, episodes: int, seed: int) -> Evaluation | Classification:
-    if isinstance(task, TableTask):
-        return on_test_rows(agent, task)
-    assert isinstance(task, EnvironmentTask)
-    return on_test_episodes(agent, task, episodes, seed)
-
-
-def loaded(agent: AgentLike) -> Agent:
-    agent = getattr(agent, "agent", agent)  # A run's own agent knows its factory.
-    return agent if isinstance(agent, Agent) else load(agent)
-
-
-def task_of(agent: Agent, env: str | Factory | None, threads: int | None) -> Task:
-    if not agent.design.observations.table:
-        return environment_of(agent, env, threads)
-    if isinstance(env, str):  # The same table, in another place.
-        agent = dataclasses.replace(agent, source=agent.source.model_copy(update={"task": env}))
-    return table_of(agent, threads)

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.agents.evaluation import AgentLike, loaded
+from spikewright.agents.agent import AgentLike, loaded
 from spikewright.core.spreadsheet import write_csv
 from spikewright.model.schema import Format
 

@@ -14,7 +14,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from spikewright.model.neurons import unfit_step
+from spikewright.model.neurons import Neuron, unfit_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,6 +57,12 @@ class Kernel:
             except numba.core.errors.NumbaError as error:
                 raise unfit_step(error) from error
         return partial(self._compiled[kind], *arguments)
+
+
+@cache
+def step_of(kind: type[Neuron]) -> Callable[..., Any]:
+    """Always the same function, though each unpickling of a script's class makes another."""
+    return kind.step
 
 
 @cache

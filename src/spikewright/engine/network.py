@@ -1,93 +1,182 @@
-"""A spiking network as plain data."""
+"""A network, and a population of networks that differ only in their numbers."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.engine.layers.geometry import padded
+from spikewright.engine.layers.stack import Stack
+from spikewright.model.design import Design
+from spikewright.model.layers import MAX_LAYERS, MAX_WEIGHTS, Layer, Sparse
 from spikewright.model.neurons import MAX_MAGNITUDE, Neuron
+from spikewright.model.scaling import Scaling
 
-MAX_NEURONS = 1_000_000
+Floats = NDArray[np.float32]
+
+MAX_NEURON_STEPS = 2**28
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Neurons of one model, and a list of synapses that may join any two of them."""
+    """Layers of any kinds, each of which feeds the next within the same step."""
 
-    neuron: Neuron
-    pre: NDArray[np.int32]
-    post: NDArray[np.int32]
-    weights: NDArray[np.float32]
-    bias: NDArray[np.float32]
-    """A constant current into each neuron."""
+    layers: Sequence[Layer]
 
     def __post_init__(self) -> None:
-        # The kernels check no index, so everything that they rely on is checked here.
-        kinds = {"pre": np.int32, "post": np.int32, "weights": np.float32, "bias": np.float32}
-        for name, kind in kinds.items():
-            if getattr(self, name).dtype != kind or getattr(self, name).ndim != 1:
-                raise SpikewrightError(f"a network's {name} must be a vector of {kind.__name__}")
-        if not 0 < self.neurons <= MAX_NEURONS:
-            raise SpikewrightError(f"a network needs 1 to {MAX_NEURONS:,} neurons")
-        if not len(self.pre) == len(self.post) == len(self.weights):
-            raise SpikewrightError("a network needs a pre, a post and a weight for each synapse")
-        ends = np.stack([self.pre, self.post])
-        if ((ends < 0) | (ends >= self.neurons)).any():
-            raise SpikewrightError("a synapse joins a neuron that the network does not have")
-        if len(np.unique(self.pre * np.int64(self.neurons) + self.post)) < self.synapses:
-            raise SpikewrightError("two synapses join the same neurons; add their weights up")
-        _numbers(self.weights, "weights")
-        _numbers(self.bias, "biases")
+        object.__setattr__(self, "layers", layers := tuple(self.layers))
+        if not 1 <= len(layers) <= MAX_LAYERS + 1 or not all(isinstance(e, Layer) for e in layers):
+            raise SpikewrightError(f"a network needs a list of 1 to {MAX_LAYERS} layers")
+        if not all(layer.neuron for layer in (layers[0], *layers[:-1])):
+            raise SpikewrightError("a readout can only follow the last layer of neurons")
+        if sum(layer.weights.size for layer in layers) > MAX_WEIGHTS:
+            raise SpikewrightError(f"a network may have up to {MAX_WEIGHTS:,} weights; use fewer")
+        for number, (before, layer) in enumerate(pairwise(layers), 2):
+            _require_input(number, layer, before.output_shape)
 
     @classmethod
     def recurrent(
         cls, weights: ArrayLike, neuron: Neuron | str = "izhikevich", bias: ArrayLike = 0.0
     ) -> Self:
-        """The network with a synapse for each non-zero entry of the square `weights[pre, post]`."""
+        """One sparse layer, with a synapse for each non-zero entry of `weights[pre, post]`.
+
+        Every neuron takes a current, and every neuron is an output.
+        """
         matrix, biases = _numbers(weights, "weights"), _numbers(bias, "biases")
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise SpikewrightError(f"weights must be a square matrix, not of shape {matrix.shape}")
-        if biases.shape not in ((), (len(matrix),)):
-            raise SpikewrightError(f"bias must be one number or {len(matrix)}, one a neuron")
+        if biases.shape not in ((), ((size := len(matrix)),)):
+            raise SpikewrightError(f"bias must be one number or {size}, one a neuron")
         pre, post = np.argwhere(matrix).T.astype(np.int32)
-        return cls(
-            Neuron.resolve(neuron), pre, post, matrix[pre, post], np.resize(biases, len(matrix))
-        )
+        numbers = matrix[pre, post], np.resize(biases, size)
+        ends = {"inputs": size, "outputs": size, "ports": size}
+        return cls([Sparse(*numbers, neuron=Neuron.resolve(neuron), pre=pre, post=post, **ends)])  # type: ignore[arg-type]
 
     @property
     def neurons(self) -> int:
-        return len(self.bias)
+        """Inputs and outputs included."""
+        first = self.layers[0]
+        outside = 0 if "inputs" in first.groups else math.prod(first.input_shape)
+        return outside + sum(layer.size for layer in self.layers)
 
     @property
     def synapses(self) -> int:
-        return len(self.weights)
+        """A convolution's weight counts once for each place where it is applied."""
+        return sum(int(layer.fan_out.sum()) for layer in self.layers)
 
-    def describe(self) -> dict[str, Any]:
-        return {"kind": "recurrent"}
+    def simulate(self, currents: ArrayLike) -> Floats:
+        """What the last layer sends, [step, ...], under `currents[step, ...]`, from rest.
 
-    def simulate(self, currents: ArrayLike) -> NDArray[np.float32]:
-        """The spikes[step, neuron] that `currents[step, neuron]` draw, starting from rest."""
-        from spikewright.engine.layers.sparse import simulate
-
-        drive = _numbers(currents, "currents")
-        if drive.ndim != 2 or drive.shape[1] != self.neurons:
+        A readout gives its sum over all the steps.
+        """
+        drive, shape = _numbers(currents, "currents"), self.layers[0].input_shape
+        if drive.shape[1:] != shape:
+            wanted = ", ".join(map(str, shape))
             raise SpikewrightError(
-                f"currents must have the shape [steps, {self.neurons}], not {list(drive.shape)}"
+                f"currents must have the shape [steps, {wanted}], not {list(drive.shape)}"
             )
-        return simulate(self.neuron, self.pre, self.post, self.weights, self.bias, drive)
+        if not len(drive):
+            return np.zeros((0, *self.layers[-1].output_shape), np.float32)
+        return Stack.over(self.layers, drive)
+
+    def with_numbers(self, weights: Sequence[Floats], biases: Sequence[Floats]) -> "Network":
+        own = zip(self.layers, weights, biases, strict=True)
+        return Network([replace(e, weights=w, bias=b) for e, w, b in own])
+
+    def compacted(self) -> "Network":
+        """Without the synapses and the neurons that cannot affect its outputs, where it can."""
+        return Network([layer.compacted() for layer in self.layers])
+
+    def require_design(self, design: Design) -> None:
+        first, last = self.layers[0], self.layers[-1]
+        _require_input(1, first, design.input_shape)
+        if (math.prod(last.output_shape), bool(last.neuron)) != (
+            design.outputs,
+            design.decoder.reads_spikes,
+        ):
+            raise SpikewrightError("the network's last layer does not fit the decoder and actions")
+        if not all(design.neuron.may_become(each.neuron) for each in self.layers if each.neuron):
+            raise SpikewrightError("a layer's neuron is not the one that the design names")
+        neurons = design.inputs + sum(
+            padded(layer.shape[0]) * math.prod(layer.shape[1:]) for layer in self.layers
+        )
+        if neurons * design.window > MAX_NEURON_STEPS:
+            raise SpikewrightError(
+                f"{neurons:,} neurons over {design.window:,} steps are past the limit of "
+                f"{MAX_NEURON_STEPS:,} neuron steps for a decision; use a shorter window or "
+                "smaller layers"
+            )
 
 
-def _numbers(values: Any, what: str) -> NDArray[np.float32]:
+@dataclass(frozen=True)
+class Population:
+    """What the engine is asked to run. An agent is a population of one."""
+
+    design: Design
+    wiring: Network
+    """Its own numbers are not used. A member lacks the synapses to which it gives no weight."""
+    weights: tuple[Floats, ...]
+    """For each layer [member, ...], as are the biases."""
+    biases: tuple[Floats, ...]
+    scaling: Scaling
+    """[member, feature]"""
+
+    @classmethod
+    def of(cls, design: Design, network: Network, scaling: Scaling) -> Self:
+        weights, biases = zip(
+            *((e.weights[None], e.bias[None]) for e in network.layers), strict=True
+        )
+        return cls(design, network, weights, biases, Scaling(*(each[None] for each in scaling)))
+
+    @classmethod
+    def sparse(
+        cls, design: Design, pre: Any, post: Any, weights: Floats, bias: Floats, scaling: Scaling
+    ) -> Self:
+        """Of one sparse layer, whose neurons are the design's inputs, its outputs, and the rest."""
+        ends = {"pre": pre.astype(np.int32), "post": post.astype(np.int32), **design.ports}
+        layer = Sparse(weights[0], bias[0], neuron=design.neuron, **ends)
+        return cls(design, Network([layer]), (weights,), (bias,), scaling)
+
+    @classmethod
+    def blank(cls, design: Design) -> Self:
+        """One member with input and output neurons, but no synapse."""
+        weights, bias = (np.zeros((1, n), np.float32) for n in (0, design.inputs + design.outputs))
+        scaling = Scaling(*np.ones((2, 1, design.observations.size)))
+        return cls.sparse(design, weights[0], weights[0], weights, bias, scaling)
+
+    def __len__(self) -> int:
+        return len(self.weights[0])
+
+    def __getitem__(self, members: slice | NDArray[Any]) -> "Population":
+        weights, biases, scaling = (
+            tuple(each[members] for each in arrays)
+            for arrays in (self.weights, self.biases, self.scaling)
+        )
+        return Population(self.design, self.wiring, weights, biases, Scaling(*scaling))
+
+    def member(self, number: int) -> tuple[Scaling, Network]:
+        parts = self.scaling, self.weights, self.biases
+        scaling, weights, biases = ([each[number] for each in arrays] for arrays in parts)
+        return Scaling(*scaling), self.wiring.with_numbers(weights, biases)  # type: ignore[arg-type]
+
+
+def _require_input(number: int, layer: Layer, given: tuple[int, ...]) -> None:
+    if layer.input_shape not in (given, (math.prod(given),)):
+        raise SpikewrightError(
+            f"layer {number} takes an input of shape {list(layer.input_shape)}, "
+            f"and gets {list(given)}"
+        )
+
+
+def _numbers(values: Any, what: str) -> Floats:
     try:
         array = np.asarray(values)
-        if (
-            -MAX_MAGNITUDE
-            <= float(array.min(initial=0))
-            <= float(array.max(initial=0))
-            <= MAX_MAGNITUDE
-        ):
+        if max(-float(array.min(initial=0)), float(array.max(initial=0))) <= MAX_MAGNITUDE:
             return array.astype(np.float32, casting="same_kind", copy=False)
     except (TypeError, ValueError):
         pass

@@ -1,4 +1,4 @@
-"""From an observation to one frame of a deep network's input, in training and in play alike."""
+"""From an observation to one frame of a network's input, in training and in play alike."""
 
 import math
 from typing import Any
@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.compiler import Kernel
-from spikewright.engine.population.decision import FEATURE_LIMIT
 from spikewright.model.design import Design
 from spikewright.model.pictures import Frames, Picture
-from spikewright.model.scaling import Scaling
+from spikewright.model.scaling import FEATURE_LIMIT, Scaling
 from spikewright.model.spaces import Observations, not_a_number
 
 _LUMINANCE = np.array([[0.299, 0.587, 0.114]], np.float32)
@@ -20,16 +19,14 @@ _LUMINANCE = np.array([[0.299, 0.587, 0.114]], np.float32)
 class Features:
     """Scaled features, as float32."""
 
-    def __init__(self, observations: Observations, scaling: Scaling) -> None:
-        features = np.zeros(observations.size)
-        self._frame = np.zeros(observations.size, np.float32)
-        self._write = observations.writer(features)
-        self._scale = _scale.bind(
-            None, features, *(np.array(part) for part in scaling), self._frame
-        )
+    def __init__(self, observations: Observations, scaling: Scaling, batch: int | None) -> None:
+        features = np.zeros((batch or 1, observations.size))
+        frames, rows = np.zeros(features.shape, np.float32), slice(None) if batch else 0
+        self._write, self._frame = observations.writer(features[rows]), frames[rows]
+        self._scale = _scale.bind(None, features, *(np.array(part) for part in scaling), frames)
 
     def read(self, observation: Any) -> NDArray[Any]:
-        """The frame, which lasts until the next call."""
+        """The frame, or one for each of a batch. It lasts until the next call."""
         self._write(observation)
         if (spoilt := self._scale()) >= 0:
             raise not_a_number(spoilt)
@@ -39,35 +36,39 @@ class Features:
 class Camera:
     """[channel, row, column], as bytes."""
 
-    def __init__(self, picture: Picture, frames: Frames) -> None:
-        _, height, width, channels = picture.layout
-        self._picture, self._frame = picture, np.zeros(frames.shape(picture), np.uint8)
+    def __init__(self, picture: Picture, frames: Frames, batch: int | None) -> None:
+        (_, height, width, channels), shape = picture.layout, frames.shape(picture)
+        self._picture, self._batch = picture, (batch,) if batch else ()
+        self._frame = np.zeros((*self._batch, *shape), np.uint8)
+        self._layout = picture.layout
         self._tables = (
-            *areas(height, self._frame.shape[1]),
-            *areas(width, self._frame.shape[2]),
+            *areas(height, shape[1]),
+            *areas(width, shape[2]),
             mixing_of(picture, frames),
             np.zeros(width * channels, np.float32),
             np.zeros(channels, np.float32),
         )
 
     def read(self, observation: Any) -> NDArray[Any]:
-        pixels = np.asarray(observation)
-        if pixels.shape != self._picture.shape or pixels.dtype.kind not in "biuf":
+        pixels, shape = np.asarray(observation), (*self._batch, *self._picture.shape)
+        if pixels.shape != shape or pixels.dtype.kind not in "biuf":
             raise SpikewrightError(
                 "the observation does not fit the observation space: expected an image of shape "
-                f"{self._picture.shape}, got {pixels.dtype} of shape {pixels.shape}"
+                f"{shape}, got {pixels.dtype} of shape {pixels.shape}"
             )
         if pixels.dtype.kind == "f" and np.isnan(pixels).any():
             raise not_a_number(int(np.isnan(pixels).argmax()))
         kind = np.uint8 if pixels.dtype in (np.uint8, np.bool_) else np.float32
-        planes = np.ascontiguousarray(self._picture.arrange(pixels), kind)
-        _shrink(planes.reshape(*planes.shape[:2], -1), *self._tables, self._frame)
+        _, height, width, channels = self._layout
+        planes = np.ascontiguousarray(pixels, kind).reshape(-1, height, width * channels)
+        _shrink(planes, *self._tables, self._frame.reshape(-1, *self._frame.shape[-2:]))
         return self._frame
 
 
-def sensor_for(design: Design, scaling: Scaling) -> Features | Camera:
-    picture = design.observations.picture
-    return Camera(picture, design.frames) if picture else Features(design.observations, scaling)
+def preprocessing(design: Design, scaling: Scaling, batch: int | None = None) -> Features | Camera:
+    if design.picture:
+        return Camera(design.picture, design.frames, batch)
+    return Features(design.observations, scaling, batch)
 
 
 def mixing_of(picture: Picture, frames: Frames) -> NDArray[np.float32]:
@@ -87,12 +88,13 @@ def areas(source: int, target: int) -> tuple[NDArray[np.uint32], NDArray[np.floa
 
 
 @Kernel
-def _scale(features: Any, center: Any, gain: Any, frame: Any) -> int:
-    for feature in range(len(features)):
-        if math.isnan(features[feature]):
-            return feature
-        scaled = (features[feature] - center[feature]) * gain[feature]
-        frame[feature] = min(max(scaled, -FEATURE_LIMIT), FEATURE_LIMIT)
+def _scale(features: Any, center: Any, gain: Any, frames: Any) -> int:
+    for row in range(len(features)):
+        for feature in range(len(center)):
+            if math.isnan(features[row, feature]):
+                return feature
+            scaled = (features[row, feature] - center[feature]) * gain[feature]
+            frames[row, feature] = min(max(scaled, -FEATURE_LIMIT), FEATURE_LIMIT)
     return -1
 
 

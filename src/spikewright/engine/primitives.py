@@ -97,7 +97,7 @@ def prefetch(_: Any, array: Any, first: Any) -> Any:
     return types.void(array, types.int64), emit
 
 
-def lot(counter: int) -> int:
+def random_bits(counter: int) -> int:
     """The 24 random bits behind `uniform`, for one number outside a kernel."""
     x = counter % 2**32
     for shift, multiplier in HASH_ROUNDS:

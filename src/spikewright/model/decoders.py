@@ -5,12 +5,26 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from spikewright.core.settings import Named
+from spikewright.model.calibration import Calibration
 from spikewright.model.neurons import NOMINAL_RATE
 
 
 class Decoder(Named):
     family: ClassVar[str] = "decoder"
     actions: ClassVar[Literal["discrete", "continuous"]]
+    reads_spikes: ClassVar[bool] = True
+    """Otherwise it reads a readout."""
+
+    calibration: Calibration | None = None
+    """Only a trained agent's decoder has one."""
+
+    @property
+    def calibrated(self) -> Calibration:
+        return self.calibration or Calibration()
+
+    @property
+    def is_random(self) -> bool:
+        return False
 
 
 class SpikeDecoder(Decoder):
@@ -26,7 +40,11 @@ class Contest(SpikeDecoder):
     actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
 
     ties: Literal["potential", "random"] = "potential"
-    """A tie goes to the highest membrane potential at the window's end, or is drawn by lot."""
+    """A tie goes to the highest membrane potential at the window's end, or is drawn at random."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.ties == "random"
 
 
 class Voting(Contest):
@@ -55,7 +73,12 @@ class Greedy(Decoder):
     """The action with the highest Q-value: a linear layer on the spikes, summed over the window."""
 
     name: ClassVar[str] = "greedy"
+    reads_spikes: ClassVar[bool] = False
     actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
 
     epsilon: float = Field(0.0, ge=0, le=1)
     """The chance of a random action instead, which frees an agent that waits for ever."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.epsilon > 0

@@ -1,16 +1,16 @@
 """What an agent is, apart from the numbers that training finds."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
-from spikewright.model.decoders import Decoder, Greedy, SpikeDecoder
-from spikewright.model.encoders import Encoder, Intervals, LayerInput
+from spikewright.model.decoders import Decoder, SpikeDecoder
+from spikewright.model.encoders import Bernoulli, Encoder, Intervals, LayerInput
 from spikewright.model.neurons import Neuron
-from spikewright.model.pictures import IMAGE_RULE, Frames
+from spikewright.model.pictures import IMAGE_RULE, Frames, Picture
 from spikewright.model.spaces import MAX_CHOICES, Actions, Observations
 
 MAX_WINDOW = 10_000
@@ -22,7 +22,7 @@ AnyDecoder = Annotated[Decoder, BeforeValidator(Decoder.resolve)]
 
 
 class Design(Settings):
-    """In a recurrent network, neurons are numbered inputs first, then outputs, then the hidden."""
+    """All of an agent but its network and its scaling."""
 
     observations: Observations
     actions: Actions
@@ -32,12 +32,12 @@ class Design(Settings):
     window: int = Field(ge=1, le=MAX_WINDOW)
     carry_state: bool = False
     frames: Frames = Frames()
-    """For a deep network only."""
+    """For an encoder that feeds a layer of weights."""
 
     @model_validator(mode="after")
     def _check_coding(self) -> Self:
-        if isinstance(self.encoder, LayerInput) != self.is_deep:
-            raise SpikewrightError("the encoder and the decoder are for different kinds of network")
+        if self.has_receptors and self.frames.stack > 1:
+            raise SpikewrightError(f"the encoder {self.encoder.name!r} takes no stack of frames")
         if self.decoder.actions != self.actions.kind:
             kinds = SpikeDecoder.kinds().items()
             fitting = [name for name, kind in kinds if kind.actions == self.actions.kind]
@@ -49,12 +49,11 @@ class Design(Settings):
 
     @model_validator(mode="after")
     def _check_table(self) -> Self:
+        if len(self.decoder.calibrated.offsets) not in (0, self.actions.joint):
+            raise SpikewrightError("a classifier's offsets must be one number for each class")
         if table := self.observations.table:
-            if self.is_deep or self.carry_state:
-                raise SpikewrightError(
-                    "a table has no actions or rewards, and its rows stand alone; "
-                    "use --method neat, without carry_state"
-                )
+            if self.carry_state:
+                raise SpikewrightError("a table's rows stand alone; leave out carry_state")
             if (self.actions.counts, self.actions.starts) != ((len(table.labels),), (0,)):
                 raise SpikewrightError("a classifier needs one choice for each label")
         return self
@@ -62,13 +61,13 @@ class Design(Settings):
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         size, picture = self.observations.size, self.observations.picture
-        if not self.is_deep and size > MAX_EVOLVED_FEATURES:
+        if self.has_receptors and size > MAX_EVOLVED_FEATURES:
             cure = "use --method dqn" + ("" if picture else f", for which an image is {IMAGE_RULE}")
             raise SpikewrightError(
                 f"unsupported observation space: it has {size:,} features and evolution takes "
                 f"1 to {MAX_EVOLVED_FEATURES:,}; {cure}"
             )
-        if self.is_deep and self.actions.joint > MAX_CHOICES:
+        if not self.decoder.reads_spikes and self.actions.joint > MAX_CHOICES:
             raise SpikewrightError(
                 f"unsupported action space: it has {self.actions.joint:,} combinations and dqn "
                 f"takes up to {MAX_CHOICES:,}; use --method neat"
@@ -76,35 +75,57 @@ class Design(Settings):
         return self
 
     @property
-    def is_deep(self) -> bool:
-        return isinstance(self.decoder, Greedy)
+    def has_receptors(self) -> bool:
+        """Whether each feature drives a bank of input neurons."""
+        return not isinstance(self.encoder, LayerInput)
+
+    @property
+    def picture(self) -> Picture | None:
+        """If observations are preprocessed as images, and not scaled as features."""
+        return None if self.has_receptors else self.observations.picture
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        picture = self.observations.picture
-        return self.frames.shape(picture) if picture else (self.observations.size,)
+        if self.picture:
+            return self.frames.shape(self.picture)
+        return (self.observations.size * self.encoder.bank,)
 
     @property
     def frame_type(self) -> str:
-        return "uint8" if self.observations.picture else "float32"
+        return "uint8" if self.picture else "float32"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of a deep network: a stack of frames."""
+        """Of what the encoder gives the network in each step."""
         return (self.frames.stack * self.frame_shape[0], *self.frame_shape[1:])
 
     @property
     def inputs(self) -> int:
-        if self.is_deep:
-            return math.prod(self.input_shape)
-        return self.observations.size * self.encoder.bank
+        return math.prod(self.input_shape)
+
+    @property
+    def input_is_spikes(self) -> bool:
+        """Otherwise it is a constant current."""
+        return self.encoder.sends_spikes(self.neuron, self.observations.size)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a decision draws spikes, ties or actions."""
+        return self.decoder.is_random or isinstance(self.encoder, Bernoulli)
 
     @property
     def group(self) -> int:
         """Output neurons per choice."""
-        chosen = self.decoder.group if isinstance(self.decoder, SpikeDecoder) else None
+        chosen = self.decoder.group if isinstance(self.decoder, SpikeDecoder) else 1
         return chosen or (10 if isinstance(self.encoder, Intervals) else 1)
 
     @property
     def outputs(self) -> int:
-        return self.actions.joint if self.is_deep else sum(self.actions.choices) * self.group
+        choices = sum(self.actions.choices) if self.decoder.reads_spikes else self.actions.joint
+        return choices * self.group
+
+    @property
+    def ports(self) -> dict[str, Any]:
+        """Of a sparse layer that is the whole network."""
+        ends = {"inputs": self.inputs, "outputs": self.outputs, "ports": self.inputs + self.outputs}
+        return ends | {"takes_spikes": self.input_is_spikes}

@@ -10,7 +10,7 @@ from statistics import NormalDist
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 from spikewright.core.errors import SpikewrightError
@@ -22,17 +22,17 @@ _SPANS = {"learned": (-2.5, 2.5), "bounds": (-1.0, 1.0)}
 
 
 class Receptors(NamedTuple):
-    """The table. Each field broadcasts to [feature, neuron of its bank]."""
+    """The table. Each array broadcasts to [feature, neuron of its bank]."""
 
     floor: NDArray[np.float64]
     """A neuron is active from its floor up to, but not including, the next one's."""
-    current: float = 0.0
-    slope: float = 0.0
+    current: ArrayLike = 0.0
+    slope: ArrayLike = 0.0
     """The active neuron gets current + slope × |feature| throughout the window."""
     spike: float = 0.0
     """1 if the active neuron sends one spike."""
-    delay: float | NDArray[np.float64] = 0.0
-    delay_slope: float = 0.0
+    delay: ArrayLike = 0.0
+    delay_slope: ArrayLike = 0.0
     longest_delay: int = 0
     """That spike leaves delay + delay_slope × feature steps into the window, rounded down and kept
     from 0 to this."""
@@ -51,6 +51,9 @@ class Encoder(Named):
 
     def receptors(self, neuron: Neuron, features: int) -> Receptors:
         raise NotImplementedError
+
+    def sends_spikes(self, neuron: Neuron, features: int) -> bool:
+        return bool(self.receptors(neuron, features).spike)
 
 
 class SignedPair(Encoder):
@@ -151,11 +154,14 @@ class Temporal(Bins):
 
 
 class LayerInput(Encoder):
-    """An encoder for deep networks."""
+    """An encoder that feeds the first layer's weights, with one input for each feature."""
 
     @property
     def bank(self) -> int:
         return 1
+
+    def sends_spikes(self, neuron: Neuron, features: int) -> bool:
+        return isinstance(self, Bernoulli)
 
 
 class Direct(LayerInput):

@@ -10,6 +10,7 @@ from spikewright.core.errors import SpikewrightError
 
 ScalingRule = Literal["learned", "none", "bounds", "range"]
 
+FEATURE_LIMIT = 1e4  # On scaled features: past any real signal, and far short of an overflow.
 _FARTHEST, _CONSTANT = 12, 1e-6
 _SENTINELS = 2  # At each end of a feature's values.
 _SENTINEL_GAP = 5  # In ranges of the other values. Where those are few, it must be more.

@@ -45,25 +45,28 @@ class Part(Settings):
         return sum(self.counts) or math.prod(self.shape)
 
     def write(self, observation: Any, features: NDArray[np.float64]) -> None:
+        """`features` has a row for each of a batch of observations, if that is given."""
         for key in self.path:
             observation = observation[key]
-        values = np.asarray(observation)
-        if values.size != math.prod(self.shape) or values.dtype.kind not in "biuf":
-            raise ValueError(f"expected numbers of shape {self.shape}, got {observation!r:.60}")
+        values, batch = np.asarray(observation), features.shape[:-1]
+        fits = (
+            values.size == math.prod((*batch, *self.shape)) and values.shape[: len(batch)] == batch
+        )
+        if not fits or values.dtype.kind not in "biuf":
+            shape = (*batch, *self.shape)
+            raise ValueError(f"expected numbers of shape {shape}, got {observation!r:.60}")
         if not self.counts:
-            features[:] = values.ravel()
+            features[:] = values.reshape(features.shape)
             return
         features[:] = 0
-        first = 0
-        for value, count, start in zip(
-            values.ravel().tolist(), self.counts, self.starts, strict=True
-        ):
-            if value not in range(start, start + count):
-                raise ValueError(
-                    f"expected an integer from {start} to {start + count - 1}, got {value}"
-                )
-            features[first + int(value) - start] = 1
-            first += count
+        for row, own in enumerate(values.reshape(-1, len(self.counts)).tolist()):
+            first = 0
+            for value, count, start in zip(own, self.counts, self.starts, strict=True):
+                if value not in range(start, start + count):
+                    last = start + count - 1
+                    raise ValueError(f"expected an integer from {start} to {last}, got {value}")
+                features.flat[row * self.size + first + int(value) - start] = 1
+                first += count
 
 
 class Observations(Settings):
@@ -109,9 +112,9 @@ class Observations(Settings):
         return np.repeat([bool(p.counts) for p in self.parts], [p.size for p in self.parts])
 
     def writer(self, features: NDArray[np.float64]) -> Callable[[Any], None]:
-        """A function that lays an observation out in `features`."""
+        """A function that lays an observation out in `features`, or a batch in its rows."""
         ends = np.cumsum([part.size for part in self.parts])
-        views = list(zip(self.parts, np.split(features, ends[:-1]), strict=True))
+        views = list(zip(self.parts, np.split(features, ends[:-1], axis=-1), strict=True))
         first, shape = self.parts[0], features.shape
         is_vector = not first.path and not first.counts
 
@@ -119,6 +122,9 @@ class Observations(Settings):
             try:
                 if is_vector and type(observation) is np.ndarray and observation.shape == shape:
                     features[:] = observation
+                elif first.path and len(shape) > 1 and type(observation) is list:
+                    for row, own in zip(features, observation, strict=True):
+                        self.writer(row)(own)
                 else:
                     for part, view in views:
                         part.write(observation, view)
@@ -191,21 +197,21 @@ class Actions(Settings):
         """How many discrete actions there are in all."""
         return math.prod(self.counts)
 
-    def listed(self) -> Callable[[int], Any]:
-        """A function from a number below `joint` to that action for `env.step`."""
+    def listed(self, batch: int | None = None) -> Callable[[Any], Any]:
+        """A function from a number below `joint`, or a batch of them, to that action."""
         table = np.indices(self.counts).reshape(self.size, -1).T + self.starts
-        if not self.shape:
+        if not self.shape and not batch:
             return table.ravel().tolist().__getitem__  # type: ignore[no-any-return]
-        return lambda number: table[number].reshape(self.shape).astype(self.dtype)
+        return lambda numbers: table.reshape(-1, *self.shape)[numbers].astype(self.dtype)
 
     def reader(self, decision: NDArray[np.float64]) -> Callable[[], Any]:
-        """A function that turns what `decision` then holds into a new action for `env.step`."""
-        shaped, dtype = decision.reshape(self.shape), np.dtype(self.dtype)
-        if self.counts and not self.shape:
+        """A function that turns what `decision[..., entry]` then holds into a new action."""
+        shaped, dtype = decision.reshape((*decision.shape[:-1], *self.shape)), np.dtype(self.dtype)
+        if self.counts and not shaped.ndim:
             return lambda: int(shaped.item())
         if self.counts or dtype.kind == "f":
-            return lambda: shaped.astype(dtype)
-        return lambda: np.rint(shaped).astype(dtype)
+            return lambda: shaped.astype(dtype, "C")
+        return lambda: np.rint(shaped).astype(dtype, "C")
 
     def sample(self, rng: np.random.Generator) -> NDArray[np.float64]:
         """A uniformly random decision."""

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spikewright.engine.layers.pipeline import Pipeline, Plan
-from spikewright.engine.layers.signals import Signal
+from spikewright.engine.layers.signals import draw_spikes
 from spikewright.engine.layers.stage import Values
 from spikewright.model.encoders import Bernoulli
-from spikewright.model.layers import as_image
 from spikewright.nn import plain
 
 _IDLE_PIPELINES = 4
@@ -75,11 +74,9 @@ def forward(
 
 def draw(encoder: Bernoulli, levels: Tensor, window: int, seeds: Tensor) -> Tensor:
     """The spikes[step, sample, ...] that a pipeline draws from these levels and seeds."""
-    shape = as_image(tuple(levels.shape[1:]))
-    signal = Signal(len(levels), shape, shape[0], window, spikes=True, numbers=False)
-    given = levels.detach().float().reshape(len(levels), 1, shape[0], -1).contiguous()
-    signal.draw(encoder.chance, given.numpy(), seeds.numpy(), slice(0, len(levels)))
-    return torch.from_numpy(signal.spikes()).transpose(0, 1).reshape(window, *levels.shape)
+    given = levels.detach().float().reshape(len(levels), 1, levels.shape[1], -1).contiguous()
+    spikes = draw_spikes(encoder.chance, given.numpy(), window, seeds.numpy())
+    return torch.from_numpy(spikes).transpose(0, 1).reshape(window, *levels.shape)
 
 
 def release(owner: torch.nn.Module, pipeline: Pipeline) -> None:

@@ -5,14 +5,26 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+
+from spikewright.core.errors import SpikewrightError, require_extra, unknown
+
+require_extra("dqn", "torch")
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.engine.layers.pipeline import Plan
 from spikewright.engine.layers.stage import Spec
-from spikewright.model.layers import MAX_WEIGHTS, Layer, as_image, output_shape
+from spikewright.model.layers import (
+    MAX_WEIGHTS,
+    Convolution,
+    Dense,
+    Layer,
+    Sparse,
+    as_image,
+    output_shape,
+)
 from spikewright.model.neurons import Neuron
 from spikewright.model.surrogates import SLOPES, Cell, Surrogate
 from spikewright.model.tracing import record
@@ -137,9 +149,9 @@ class SpikingLayer(nn.Module):
         learned = {name: value.item() for name, value in self.thresholds().items()}
         return self.cell.neuron.model_copy(update=learned)
 
-    def export(self) -> Layer:
-        """A copy as plain data."""
-        return Layer(to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron(), self.stride)
+    def export(self, shape: tuple[int, ...]) -> Layer:
+        """A copy as plain data, for an input of this shape."""
+        return Dense(to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron())
 
     def extra_repr(self) -> str:
         outputs, inputs, *kernel = self.weight.shape
@@ -237,8 +249,47 @@ class SpikingConv2d(SpikingLayer):
         filters = filters - (filters @ axes.T * (1 - kept)) @ axes
         self.weight.copy_(filters.view_as(self.weight) / _FAINTEST**0.5)
 
+    def export(self, shape: tuple[int, ...]) -> Layer:
+        numbers = to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron()
+        return Convolution(*numbers, image=as_image(shape), stride=self.stride)
+
     def _padded(self, inputs: Tensor) -> Tensor:
         return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs
+
+
+class SpikingSparse(nn.Module):
+    """A sparse layer's wiring, from [step, batch, inputs] to spikes[step, batch, outputs]."""
+
+    def __init__(self, layer: Sparse, surrogate: Surrogate = "atan") -> None:
+        super().__init__()
+        # Its synapse is filtered here, since the bias and the input go past that.
+        bare = layer.neuron.model_copy(update={"synaptic_decay": 0.0})
+        self.wiring, self.cell = layer, Cell(bare, surrogate)
+        self.weight, self.bias = (
+            nn.Parameter(torch.tensor(e)) for e in (layer.weights, layer.bias)
+        )
+
+    def forward(self, inputs: Tensor, fused: bool = False) -> Tensor:
+        layer, step = self.wiring, plain.stepper(self.cell, (), self.weight.dtype)
+        pre, post = (torch.tensor(e, device=inputs.device).long() for e in (layer.pre, layer.post))
+        given = functional.pad(
+            _like(inputs, self.weight).flatten(2), (0, layer.size - layer.inputs)
+        )
+        spike = synaptic = torch.zeros_like(given[0])
+        state, spikes = tuple(spike + value for value in self.cell.rest), []
+        for own in given:
+            spike = (
+                torch.where(own > 0, own.sign() + own - own.detach(), spike)
+                if layer.takes_spikes
+                else spike
+            )
+            synaptic = synaptic * layer.neuron.synaptic_decay
+            synaptic = synaptic.index_add(1, post, spike[:, pre] * self.weight)
+            state, spike = step(
+                state, (self.bias if layer.takes_spikes else own + self.bias) + synaptic
+            )
+            spikes.append(spike[:, layer.groups["outputs"]])
+        return torch.stack(spikes)
 
 
 def to_numpy(tensor: Tensor) -> Any:

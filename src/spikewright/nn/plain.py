@@ -1,6 +1,6 @@
 """Neurons over a window in plain PyTorch: the reference, and the path for whatever is not fused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,8 +16,17 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
     given = drive.dtype
     if given in (torch.bfloat16, torch.float16):
         drive = drive.float()  # A potential needs more digits than a sum of weights.
-    values = cell.parameters | dict(zip(cell.learned, learned, strict=True))
-    params, dtype = SimpleNamespace(**values), drive.dtype
+    step, spikes = stepper(cell, learned, drive.dtype), []
+    state = tuple(torch.full_like(drive[0], value) for value in cell.rest)
+    for current in drive.unbind() * (window // len(drive)):
+        state, spike = step(state, current)
+        spikes.append(spike)
+    return torch.stack(spikes).to(given)
+
+
+def stepper(cell: Cell, learned: Sequence[Tensor], dtype: torch.dtype) -> Callable[..., Any]:
+    """The step from a state and a drive, with the surrogate gradient."""
+    params = SimpleNamespace(**cell.parameters | dict(zip(cell.learned, learned, strict=False)))
 
     def sharp(potential: Tensor, threshold: Any) -> Any:
         return (potential >= threshold).to(dtype)
@@ -30,11 +39,7 @@ def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> T
         # The second term is zero, and has the surrogate as its derivative.
         return sharp(fixed, 0) + (distance - fixed) * cell.slope(fixed, params, torch.exp)  # type: ignore[no-any-return]
 
-    state, spikes = tuple(torch.full_like(drive[0], value) for value in cell.rest), []
-    for current in drive.unbind() * (window // len(drive)):
-        state, spike = cell.step(state, current, params, smooth, sharp)
-        spikes.append(spike)
-    return torch.stack(spikes).to(given)
+    return lambda state, drive: cell.step(state, drive, params, smooth, sharp)
 
 
 def is_traced() -> bool:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.layers.pipeline import Plan
-from spikewright.model.architecture import Convolution, default_convolutions, default_hidden
+from spikewright.engine.network import Network
+from spikewright.model.architecture import Filters, default_convolutions, default_hidden
 from spikewright.model.design import MAX_WINDOW
 from spikewright.model.encoders import Bernoulli, Direct, LayerInput
-from spikewright.model.layers import FeedForward, Layer, as_image, output_shape
+from spikewright.model.layers import Readout, as_image, output_shape
 from spikewright.model.neurons import Neuron
 from spikewright.model.surrogates import Surrogate
 from spikewright.nn import cpu, gpu, plain
@@ -48,7 +49,7 @@ class SpikingQNetwork(nn.Module):
         window: int = 20,
         encoder: LayerInput | str | None = None,
         *,
-        convolutions: Sequence[Convolution] | None = None,
+        convolutions: Sequence[Filters] | None = None,
         hidden: Sequence[int] | None = None,
         dueling: bool = False,
         surrogate: Surrogate = "atan",
@@ -158,16 +159,16 @@ class SpikingQNetwork(nn.Module):
             dtype = torch.get_autocast_dtype("cuda")
         return plain.draw(self.encoder.chance(levels, torch.exp), self.window, dtype, generator)
 
-    def export(self, scale: float = 1.0) -> FeedForward:
+    def export(self, scale: float = 1.0) -> Network:
         """A copy as plain data, which the engine runs without PyTorch. `scale` multiplies Q."""
         weights, bias = (
             self._advantages(each.t()).t() * scale
             for each in (self.readout.weight, self.readout.bias)
         )
-        layers = [layer.export() for layer in self.layers]
-        return FeedForward(
-            as_image(self.shape), (*layers, Layer(to_numpy(weights), to_numpy(bias)))
-        )
+        layers: list[Any] = []
+        for module in self.layers:
+            layers.append(module.export(layers[-1].output_shape if layers else self.shape))
+        return Network([*layers, Readout(to_numpy(weights), to_numpy(bias))])
 
     def _read(self, totals: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return self._summed(nn.functional.linear(totals, weight, bias), bias)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.studies import statistics
-from spikewright.studies.folder import Record, Study
+from spikewright.studies.folder import Record, StudyFolder
 from spikewright.studies.plan import Cell, Plan
 
 Row = dict[str, Any]
@@ -15,7 +15,7 @@ Row = dict[str, Any]
 _PAIRED_VALUES = 12  # A setting's other values are tested only against its first.
 
 
-def summarise(study: Study) -> Row:
+def summarise(study: StudyFolder) -> Row:
     plan, records = study.plan, study.records
     failed = [
         {"run": r.name, "error": r.result.error} for r in records if r.result.status == "failed"
@@ -45,7 +45,7 @@ def summarise(study: Study) -> Row:
     return summary | {"tuning": tuning, "failures": failed, "study": str(study.path)}
 
 
-def by_cell(study: Study, trials: bool) -> list[list[Record]]:
+def by_cell(study: StudyFolder, trials: bool) -> list[list[Record]]:
     groups: list[list[Record]] = [[] for _ in study.plan.cells]
     for record in study.records:
         if (record.trial is not None) == trials:
@@ -69,7 +69,7 @@ def _described(cell: Cell, records: list[Record]) -> Row:
     }
 
 
-def _tuning(study: Study, cell: Cell, records: list[Record]) -> Row:
+def _tuning(study: StudyFolder, cell: Cell, records: list[Record]) -> Row:
     finished = [record for record in records if record.result.status == "finished"]
     scores, threshold = [r.result.figures["validation"] for r in finished], study.plan.threshold
     row: Row = {"cell": cell.label} if study.plan.seeds else {}

@@ -6,14 +6,13 @@ from typing import Any
 
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError, require_extra
-from spikewright.studies.folder import Study
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute
+from spikewright.studies.study import Study
 from spikewright.tasks.source import is_storable
 from spikewright.training.experiment import Draft, plain, revise
-from spikewright.training.train import TaskLike, choices_of, draft_of
-
-__all__ = ["Study", "compare", "tune"]
+from spikewright.training.resolving import draft_of
+from spikewright.training.train import TaskLike, choices_of
 
 Space = Mapping[str, Any]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies import jobs
-from spikewright.studies.folder import Study, StudyWriter, earlier_plan
+from spikewright.studies.folder import StudyWriter, earlier_plan
 from spikewright.studies.jobs import Job, Result
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute, LocalPool, Pool
 from spikewright.studies.runner import Campaign
+from spikewright.studies.study import Study
 from spikewright.studies.tables import write_tables
 from spikewright.tasks.source import Factory
 from spikewright.training.resolving import Resolver

@@ -40,9 +40,7 @@ class Record(NamedTuple):
     """What tuning drew."""
 
 
-class Study:
-    """What `tune` and `compare` return. `Study(path)` opens one, finished or not."""
-
+class StudyFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = storage.user_path(path).absolute()
         if not (self.path / STUDY_FILE).is_file():
@@ -78,17 +76,12 @@ class Study:
     def best_file(self, cell: Cell) -> Path:
         return self.path / ("best.toml" if not self.plan.seeds else f"best-{cell.slug}.toml")
 
-    def summary(self) -> dict[str, Any]:
-        from spikewright.studies.analysis import summarise
-
-        return summarise(self)
-
 
 class StudyWriter:
     """The one process that may change a study."""
 
     def __init__(self, folder: Path, plan: Plan) -> None:
-        self.plan, self._study = plan, Study(folder)
+        self.plan, self._study = plan, StudyFolder(folder)
         self.folder = folder
         # A failed trial has steered those after it, unless all have failed.
         self._settled = {
@@ -143,7 +136,7 @@ class StudyWriter:
 
 def earlier_plan(folder: Path) -> Plan | None:
     if (folder / STUDY_FILE).exists():
-        return Study(folder).plan
+        return StudyFolder(folder).plan
     if folder.exists() and (folder.is_file() or any(e.name[0] != "." for e in folder.iterdir())):
         raise SpikewrightError(f"{folder} holds something else; give a study a new or empty folder")
     return None

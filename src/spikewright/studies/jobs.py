@@ -18,6 +18,8 @@ from spikewright.core.settings import Named, Settings
 from spikewright.tasks.source import Factory, portable
 from spikewright.training import train as training
 from spikewright.training.experiment import Draft
+from spikewright.training.loop import Listeners
+from spikewright.training.resolving import Resolver
 from spikewright.training.run.folder import Run, is_run
 
 _ALONE = threading.Lock()  # PyTorch's settings are the whole process's.
@@ -63,14 +65,14 @@ def run_in(
     with _ALONE, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", UserWarning)
         try:
-            factory = _unpack(brought)
-            if is_run(folder):
-                run = training.resume(folder, env=factory, threads=threads, progress=False)
-            else:
-                run = training.start(job.draft, factory, folder, threads, file=file)
-            figures = _figures(run)
-            if job.trial is not None:
-                figures["validation"] = training.validation_score(run, factory, threads, file)
+            with Resolver(_unpack(brought), threads, file) as resolver:
+                if is_run(folder):
+                    run = training.go_on(Run(folder, resolver.factory), resolver, Listeners())
+                else:
+                    run = training.start(job.draft, resolver, folder, Listeners())
+                figures = _figures(run)
+                if job.trial is not None:
+                    figures["validation"] = training.validation_score(run, resolver)
         except Exception as error:
             # A full disk says nothing about the settings, and would fail every later run too.
             if is_disk_full(error):

@@ -14,11 +14,9 @@ from spikewright.studies.plan import Cell, Plan
 from spikewright.studies.search import Search
 from spikewright.studies.space import usual_space
 from spikewright.tasks.behaviour import Behaviour
-from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
 from spikewright.training.experiment import FAMILIES, Draft, assign, revise
-from spikewright.training.resolving import Resolver
-from spikewright.training.train import draft_of
+from spikewright.training.resolving import Resolver, draft_of
 
 _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is not run again.
 
@@ -31,11 +29,10 @@ class Campaign:
         self._draft, self._for_trials = _draft_of(plan.base, cell), dict[str, Any]()
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
-        experiment = resolver.check(self._draft)
-        task = resolver.task_of(experiment)
+        experiment, task, _ = resolver.resolve(self._draft)
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
-        if isinstance(task, EnvironmentTask):
+        if task.behaviour:
             name = json.dumps(
                 [experiment.task, self._draft.get("env")], sort_keys=True, default=str
             )
@@ -58,7 +55,7 @@ class Campaign:
         space = {key: each.suited(key, experiment) for key, each in space.items()}
         for key, each in space.items():
             for value in each.extremes:
-                resolver.check(assign(self._draft, {key: value}))
+                resolver.resolve(assign(self._draft, {key: value}))
         # The defaults are the first trial, so that tuning cannot end below them.
         is_own = not (plan.space or experiment.preset)
         first = {key: getattr(experiment.method, key) for key in space} if is_own else None
@@ -97,7 +94,7 @@ class Campaign:
             self._tell(self._plan.trials)
             if self._best:
                 with self._resolver:
-                    writer.record_best(self._cell, self._resolver.check(self._tuned()))
+                    writer.record_best(self._cell, self._resolver.resolve(self._tuned()).experiment)
 
     def _tell(self, count: int) -> bool:
         """Tell the search of the first trials, in order. It says whether they are all known."""

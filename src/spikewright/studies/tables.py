@@ -10,8 +10,9 @@ from spikewright.agents import costs
 from spikewright.core import storage
 from spikewright.core.spreadsheet import write_csv
 from spikewright.studies.analysis import Row
-from spikewright.studies.folder import RESULT_FILES, Study
+from spikewright.studies.folder import RESULT_FILES
 from spikewright.studies.plan import shown
+from spikewright.studies.study import Study
 from spikewright.tasks.paths import without_folders
 
 _LATEX = {

@@ -1,6 +1,8 @@
 """A Gymnasium environment as a task: its spaces, and seeded episodes played on every core."""
 
 import copy
+import hashlib
+import json
 import warnings
 from collections.abc import Callable
 from functools import cached_property
@@ -11,9 +13,9 @@ from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import episode_seeds, stream
-from spikewright.engine.cohort import Cohort
-from spikewright.engine.controller import Controller, Players
+from spikewright.engine import dispatch
 from spikewright.engine.lanes import WIDTH
+from spikewright.engine.network import Population
 from spikewright.engine.physics import Physics
 from spikewright.engine.population import closed_loop
 from spikewright.model.design import Design
@@ -23,22 +25,28 @@ from spikewright.tasks.arcade import recorded_arguments, warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import stand_in
 from spikewright.tasks.episodes import (
+    LONGEST_EPISODE,
     UNLIMITED_EPISODE,
     Env,
     Episodes,
     make,
     play_episode,
+    play_population,
     time_limit,
     warn_if_cut,
 )
 from spikewright.tasks.random_play import explore
+from spikewright.tasks.scores import Evaluation
+from spikewright.tasks.side_by_side import Player, in_episodes
 from spikewright.tasks.source import Factory, Source
-from spikewright.tasks.task import Task
+from spikewright.tasks.task import Rows, Sampling, Scorer, Task, Watched
 from spikewright.tasks.workers import Job, Workers
 
 _EXPLORED_STEPS, _EXPLORED_EPISODES = 2000, 4
 # How many jobs to aim for. It never depends on the threads, so neither does any result.
 _COMPILED_JOBS, _REAL_JOBS, _TAPER = 16, 32, 10
+_JUDGED_COMPILED, _JUDGED_REAL, _COMPARED, _COMPARED_IMAGES = 2000, 32, 200, 10  # Episodes.
+_WATCHED_IMAGES = 100  # In each episode.
 
 
 class EnvironmentTask(Task):
@@ -59,6 +67,7 @@ class EnvironmentTask(Task):
         self.observations = Observations.of(self.env.observation_space)
         self.actions = Actions.of(self.env.action_space)
         self.limit = time_limit(self.env) or UNLIMITED_EPISODE
+        self.good_score = getattr(self.env.spec, "reward_threshold", None)
         self._workers = Workers(self.env, maker, helpers=self.threads - 1)
 
     def __exit__(self, *_: object) -> None:
@@ -68,7 +77,6 @@ class EnvironmentTask(Task):
             env.close()
 
     def copies(self, count: int) -> list[Env]:
-        """More environments like `env`, which are closed with it."""
         for _ in range(count):
             self._copies.append(make(self._maker))
             if self._copies[-1].unwrapped is self.env.unwrapped:
@@ -90,17 +98,17 @@ class EnvironmentTask(Task):
     def behaviour(self) -> Behaviour:
         return Behaviour.of(self.env)
 
-    def play(self, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
-        """Play each network on its row of `seeds`, by the fastest means."""
-        physics = self.physics if isinstance(cohort, Cohort) else None
+    def play(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
+        """Play each member on its row of `seeds`, by the fastest means."""
+        physics = self._physics_for(population)
         if physics is None:
-            return self.play_real(cohort, seeds)
+            return self.play_real(population, seeds)
 
         def play_job(job: Any) -> Episodes:
             return Episodes(*closed_loop.play(job[0], physics, job[1], self.limit))
 
-        jobs = _split(cohort, seeds, lambda _: max(4 * WIDTH, seeds.size // _COMPILED_JOBS))
-        return _join(self._share_out(play_job, jobs), seeds.shape)
+        jobs = _split(population, seeds, lambda _: max(4 * WIDTH, seeds.size // _COMPILED_JOBS))
+        return _join(self.share_out(play_job, jobs), seeds.shape)
 
     def examples(self, count: int, seed: int) -> list[Any]:
         rng, decision, seen = stream(seed, "examples"), np.zeros(self.actions.size), []
@@ -117,16 +125,66 @@ class EnvironmentTask(Task):
             )
         return [seen[place] for place in rng.integers(len(seen), size=count)]
 
-    def validate(self, player: Players, seed: int, first: int, end: int) -> NDArray[np.float64]:
-        return self.play(
-            player, episode_seeds(seed, "validation", end)[None, first:]
-        ).returns.ravel()
+    def training_round(
+        self, members: int, sampling: Sampling, seed: int, number: int
+    ) -> tuple[int, Scorer]:
+        count = sampling.episodes
+        drawn = episode_seeds(
+            seed, "train", count * (1 if sampling.shared else members), number + 1
+        )
+        seeds = np.broadcast_to(drawn.reshape(-1, count), (members, count))
 
-    def play_real(self, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
+        def score(population: Population, running: Rows, start: int, end: int) -> Any:
+            returns, lengths = self.play(population[running], seeds[running, start:end])
+            return returns.sum(axis=1), int(lengths.sum()), lengths.size
+
+        return count, score
+
+    def validate(self, agent: Population, seed: int, first: int, end: int) -> NDArray[np.float64]:
+        seeds = episode_seeds(seed, "validation", end)[None, first:]
+        return self.play(agent, seeds).returns.ravel()
+
+    def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
+        usual = _JUDGED_COMPILED if self._physics_for(agent) else _JUDGED_REAL
+        return np.array([self.validate(agent, seed, 0, episodes or usual).mean()])
+
+    def test(self, agent: Population, episodes: int, seed: int) -> Evaluation:
+        seeds = episode_seeds(seed, "test", episodes)
+        returns, lengths = self.play_real(agent, seeds[None])
+        cut = [] if time_limit(self.env) else np.flatnonzero(lengths == UNLIMITED_EPISODE).tolist()
+        while cut:  # A long episode is played to its end. After an endless one, none is tried.
+            whole = play_population(self.env, agent, seeds[None, cut[:1]], LONGEST_EPISODE)
+            if whole.lengths.item() == LONGEST_EPISODE:
+                break
+            returns[0, cut[0]], lengths[0, cut[0]] = whole.returns.item(), whole.lengths.item()
+            del cut[0]
+        return Evaluation(returns[0], lengths[0], seeds, len(cut))
+
+    def watch(
+        self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False
+    ) -> Watched:
+        controller, watched = dispatch.controller_for(agent), Watched()
+        limit = min(self.limit, limit, _WATCHED_IMAGES if self.observations.picture else limit)
+
+        def act(observation: Any) -> Any:
+            watched[-1][1].append(copy.deepcopy(observation))
+            return controller.act(observation)
+
+        for seed in episode_seeds(0, "validation", episodes).tolist():
+            controller.reset(seed)
+            watched.append((seed, []))
+            play_episode(self.env, act, seed, limit)
+        return watched
+
+    def compare(self, original: Player, other: Player, episodes: int | None) -> dict[str, Any]:
+        count = episodes or (_COMPARED_IMAGES if self.observations.picture else _COMPARED)
+        return in_episodes(original, other, self.env, self.limit, count)
+
+    def play_real(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
         """The same in the environment itself."""
         # Jobs shrink towards the end, so that no process is left waiting for another.
         largest = min(16, seeds.size // _REAL_JOBS)
-        jobs = _split(cohort, seeds, lambda left: max(1, min(largest, left // _TAPER)))
+        jobs = _split(population, seeds, lambda left: max(1, min(largest, left // _TAPER)))
         episodes = _join(self._workers.play(jobs), seeds.shape)
         warn_if_cut(self.env, episodes)
         return episodes
@@ -136,11 +194,18 @@ class EnvironmentTask(Task):
         spec = self.env.unwrapped.spec
         return spec.id if spec else self.source.task
 
+    @property
+    def digest(self) -> str:
+        spaces = (each.describe() for each in (self.observations, self.actions))
+        outline = json.dumps([type(self.env.unwrapped).__name__, self.id, *spaces])
+        return hashlib.sha256(outline.encode()).hexdigest()
+
     def prepare(self, design: Design) -> None:
-        if self.physics is not None and not design.is_deep:
-            closed_loop.play(Cohort.blank(design), self.physics, np.zeros((1, 1), np.int64), 1)
-        elif not design.is_deep:
-            Controller(Cohort.blank(design))
+        for blank in dispatch.warm_ups(design):
+            if self.physics:
+                closed_loop.play(blank, self.physics, np.zeros((1, 1), np.int64), 1)
+            else:
+                dispatch.controller_for(blank)
         self._warn_unless_repeatable()
 
     def require(self, design: Design) -> None:
@@ -157,6 +222,9 @@ class EnvironmentTask(Task):
             return learn_scaling(samples, self.observations.categorical)
         return declared_scaling(rule, bounds(self.env.observation_space))
 
+    def _physics_for(self, population: Population) -> Physics | None:
+        return self.physics if dispatch.fills_lanes(population) else None
+
     def _warn_unless_repeatable(self) -> None:
         if not self.behaviour.episodes:
             warnings.warn(
@@ -167,14 +235,16 @@ class EnvironmentTask(Task):
             )
 
 
-def _split(cohort: Players, seeds: NDArray[np.int64], size: Callable[[int], int]) -> list[Job]:
+def _split(
+    population: Population, seeds: NDArray[np.int64], size: Callable[[int], int]
+) -> list[Job]:
     """Jobs in the order of `seeds.ravel()`, each of about `size(episodes left)` episodes."""
     jobs, done, episodes = [], 0, seeds.shape[1]
     while done < seeds.size:
         (network, first), wanted = divmod(done, episodes), size(seeds.size - done)
         networks = slice(network, network + (1 if first else max(1, wanted // episodes)))
         end = first + wanted if episodes - first >= 2 * wanted else episodes
-        jobs.append((cohort[networks], seeds[networks, first:end]))
+        jobs.append((population[networks], seeds[networks, first:end]))
         done += jobs[-1][1].size
     return jobs
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import MissingExtraError, SpikewrightError
-from spikewright.engine.controller import Players, controller_for
-from spikewright.tasks.source import Factory
+from spikewright.engine.dispatch import controller_for
+from spikewright.engine.network import Population
 
 Env = gymnasium.Env[Any, Any]
 
@@ -30,13 +30,13 @@ _ENDLESS = 2**62  # Kernels count in 64 bits.
 
 
 class Episodes(NamedTuple):
-    """Each is [network, episode]."""
+    """Each is [member, episode]."""
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
 
 
-def make(maker: Factory) -> Env:
+def make(maker: Callable[[], Env]) -> Env:
     try:
         env = maker()
     except MissingExtraError:
@@ -103,14 +103,14 @@ def unfit_reward(seed: int) -> SpikewrightError:
     )
 
 
-def play_cohort(
-    env: Env, cohort: Players, seeds: NDArray[np.int64], cut: int = UNLIMITED_EPISODE
+def play_population(
+    env: Env, population: Population, seeds: NDArray[np.int64], cut: int = UNLIMITED_EPISODE
 ) -> Episodes:
-    """Play each network on its row of `seeds`."""
-    controller, limit = controller_for(cohort), time_limit(env) or cut
+    """Play each member on its row of `seeds`."""
+    controller, limit = controller_for(population), time_limit(env) or cut
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
     for index, seed in np.ndenumerate(seeds):
-        controller.reset(int(seed), network=index[0])
+        controller.reset(int(seed), member=index[0])
         returns[index], lengths[index] = play_episode(env, controller.act, int(seed), limit)
     return Episodes(returns, lengths)
 

@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import tomli_w
+from numpy.typing import NDArray
 from pydantic import Field
 
 from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.core.settings import Settings
-from spikewright.model.schema import BUNDLED, Table, names_a_table
+from spikewright.model.schema import BUNDLED, Schema, Table, names_a_table
 
 if TYPE_CHECKING:
     import gymnasium
@@ -48,6 +50,14 @@ class Source(Settings):
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
         """With these on top of the environment's own."""
         return self.model_copy(update={"env": self.env | dict(arguments)})
+
+    def features(self, rows: Any, schema: Schema) -> NDArray[np.float64]:
+        """[row, feature], of such an array or of a table that is written as this source's."""
+        if isinstance(rows, np.ndarray | list | tuple):
+            return schema.completed(rows)
+        from spikewright.tasks.tables.dataset import features_in
+
+        return features_in(rows, schema, self.table)
 
     def maker(self, factory: Factory | None = None) -> Factory:
         """A function of no arguments that makes the environment, in this process or another."""

@@ -1,27 +1,67 @@
-"""What training needs from any task."""
+"""What training, scoring and export need from any task."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import loky
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.engine.controller import Players
+from spikewright.engine.network import Population
+from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule
 from spikewright.model.spaces import Actions, Observations
+from spikewright.tasks.behaviour import Behaviour
+from spikewright.tasks.episodes import Env
+from spikewright.tasks.scores import Classification, Evaluation
+from spikewright.tasks.side_by_side import Player
 from spikewright.tasks.source import Source
 
 MAX_THREADS = 1024
 
 
-class Task:
+Rows = NDArray[np.intp]
+Watched = list[tuple[int, list[Any]]]
+"""The seed and the observations of each episode. A table's rows count as one."""
+Scorer = Callable[[Population, Rows, int, int], tuple[NDArray[np.float64], int, int]]
+"""For some members, from a first part to an end: their totals, the steps and the episodes."""
+
+
+class Sampling(NamedTuple):
+    """How a round of training scores a population."""
+
+    episodes: int
+    shared: bool
+    """Whether all members get the same episodes or rows."""
+    inverse_temperature: float | None
+    """Rows are scored by their likelihood under this, or without it by accuracy."""
+
+
+class Sample(NamedTuple):
+    """Some training rows of a table."""
+
+    features: NDArray[np.float64]
+    """Of the whole table."""
+    rows: Rows
+    classes: Rows
+    weights: NDArray[np.float64]
+
+
+class Task(ABC):
     kind: ClassVar[Literal["environment", "table"]]
     observations: Observations
     actions: Actions
+    limit = 1
+    """The most decisions in an episode."""
+    luck = 0.0
+    """A lead in validation score that is too small to decide anything."""
+    good_score: float | None = None
+    """The score that counts as solving it."""
+    seen_rows: NDArray[np.uint64] | None = None
 
     def __init__(self, source: Source, threads: int | None) -> None:
         threads = loky.cpu_count() if threads is None else threads
@@ -38,35 +78,79 @@ class Task:
             self._threads.shutdown(cancel_futures=True)
 
     @property
+    @abstractmethod
     def id(self) -> str:
         """The name by which a preset knows it."""
-        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """What tells it from another task of its name."""
+
+    @property
+    def behaviour(self) -> Behaviour | None:
+        """Where that could change while the digest stays."""
+        return None
 
     @property
     def implied_arguments(self) -> dict[str, Any]:
         """Those of an environment that a run should record, though nobody gave them."""
         return {}
 
+    @abstractmethod
     def prepare(self, design: Design) -> None:
         """Compile the kernels for `design`, or load them, so that no timing includes that."""
-        raise NotImplementedError
 
+    @abstractmethod
     def require(self, design: Design) -> None:
         """Refuse a task that is not the one that `design` was made for."""
-        raise NotImplementedError
 
-    def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
-        raise NotImplementedError
+    @abstractmethod
+    def scaling(self, rule: ScalingRule, seed: int) -> Scaling: ...
 
+    @abstractmethod
     def examples(self, count: int, seed: int) -> list[Any]:
         """Observations from training rows, or from random play."""
-        raise NotImplementedError
 
-    def validate(self, player: Players, seed: int, first: int, end: int) -> NDArray[np.float64]:
+    def copies(self, count: int) -> list[Env]:
+        """Environments for a learner to step, which are closed with the task."""
+        raise SpikewrightError(f"{self.source.task} has no actions or rewards to learn from")
+
+    def sample(self, count: int, seed: int, index: int = 0) -> Sample:
+        """All training rows, or `count` draws by weight where there are more."""
+        raise SpikewrightError(f"{self.source.task} has no labelled rows to learn from")
+
+    @abstractmethod
+    def training_round(
+        self, members: int, sampling: Sampling, seed: int, number: int
+    ) -> tuple[int, Scorer]:
+        """How many parts of the round can be scored apart, and what scores them."""
+
+    @abstractmethod
+    def validate(self, agent: Population, seed: int, first: int, end: int) -> NDArray[np.float64]:
         """The scores of these validation episodes. A table always gives those of all its rows."""
-        raise NotImplementedError
 
-    def _share_out(self, work: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
+    @abstractmethod
+    def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
+        """The validation score, and then any other that a smaller agent must keep."""
+
+    def calibrate(self, agent: Population) -> Calibration | None:
+        return None
+
+    @abstractmethod
+    def test(self, agent: Population, episodes: int, seed: int) -> Evaluation | Classification: ...
+
+    @abstractmethod
+    def watch(
+        self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False
+    ) -> Watched:
+        """What the agent sees in some validation episodes, or some rows, `rare` classes' too."""
+
+    @abstractmethod
+    def compare(self, original: Player, other: Player, episodes: int | None) -> dict[str, Any]:
+        """Both test scores, and how often they agree."""
+
+    def share_out(self, work: Callable[[Any], Any], jobs: Sequence[Any]) -> list[Any]:
         """On all threads, for kernels that release the GIL."""
         each: Callable[..., Any] = self._threads.map if self._threads and len(jobs) > 1 else map
         return list(each(work, jobs))

@@ -6,8 +6,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import BrokenExecutor, Future
-from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from multiprocessing.util import Finalize
 from typing import Any
 
@@ -18,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.engine.controller import Players
-from spikewright.tasks.episodes import Env, Episodes, make, play_cohort
+from spikewright.engine.network import Population
+from spikewright.tasks.episodes import Env, Episodes, make, play_population
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Factory, portable
 
-Job = tuple[Players, NDArray[np.int64]]
+Job = tuple[Population, NDArray[np.int64]]
 
 _SOLO_SECONDS = 0.5  # A helper takes about a second to start, which a short job never repays.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -45,10 +44,12 @@ class Workers:
             for number, job in enumerate(jobs):
                 if not shared and self._helpers_are_ready():
                     later = range(number + 1, len(jobs))
-                    shared = {other: self._submit(*jobs[other]) for other in later}
+                    shared = {
+                        other: self._pool.submit(_play_in_helper, *jobs[other]) for other in later
+                    }
                 if number not in shared or shared[number].cancel():
                     began = time.perf_counter()
-                    own[number] = play_cohort(self._env, *job)
+                    own[number] = play_population(self._env, *job)
                     self._seconds += time.perf_counter() - began
             results = [own.get(number) or shared[number].result() for number in range(len(jobs))]
         except BrokenExecutor as error:
@@ -95,14 +96,7 @@ class Workers:
         )
         self._greeting = self._pool.submit(_greet)
 
-    def _submit(self, cohort: Players, seeds: NDArray[np.int64]) -> Any:
-        # Unpickled anew, a neuron from the user's script would be compiled anew for each job.
-        bare = replace(cohort, design=None)  # type: ignore[arg-type]
-        return self._pool.submit(_play_in_helper, _pickled(cohort.design), bare, seeds)
 
-
-_pickled = lru_cache(maxsize=1)(cloudpickle.dumps)
-_unpickled = lru_cache(maxsize=1)(cloudpickle.loads)
 _helper_setup = b""
 
 
@@ -141,5 +135,5 @@ def _greet() -> bytes:
     return fingerprint(_helper_env())
 
 
-def _play_in_helper(design: bytes, cohort: Players, seeds: NDArray[np.int64]) -> Episodes:
-    return play_cohort(_helper_env(), replace(cohort, design=_unpickled(design)), seeds)
+def _play_in_helper(population: Population, seeds: NDArray[np.int64]) -> Episodes:
+    return play_population(_helper_env(), population, seeds)

@@ -51,6 +51,10 @@ class Experiment(Source):
     """By default, whichever suits the actions."""
     method: Annotated[Method, BeforeValidator(Method.resolve)] = NEAT()
 
+    @property
+    def source(self) -> Source:
+        return Source.within(self.describe())
+
     def design(self, observations: Observations, actions: Actions) -> Design:
         decoder = self.decoder or Decoder.resolve(
             self.method.defaults(observations, actions)["decoder"]

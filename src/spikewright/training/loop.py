@@ -8,18 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.agents import evaluation
-from spikewright.agents.activity import measure_activity
+from spikewright.agents.activity import with_activity
 from spikewright.agents.agent import Agent
-from spikewright.agents.calibration import calibrated
-from spikewright.agents.rows import Classification, with_seen_rows
 from spikewright.core.errors import SpikewrightError
-from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.table import TableTask
-from spikewright.tasks.task import Task
 from spikewright.training import tensorboard
-from spikewright.training.experiment import Experiment
 from spikewright.training.methods.base import Round
+from spikewright.training.resolving import Resolved
 from spikewright.training.run.folder import Checkpoint, Progress
 from spikewright.training.run.writer import RunWriter
 from spikewright.training.terminal import deferred_interrupt, progress_bar
@@ -33,7 +27,7 @@ _CHECKPOINT_PATIENCE = (
 _GLANCE = 16
 
 
-class Audience(NamedTuple):
+class Listeners(NamedTuple):
     """Who hears of each round."""
 
     callback: Callback | None = None
@@ -42,13 +36,13 @@ class Audience(NamedTuple):
 
 
 class Loop:
-    def __init__(self, experiment: Experiment, task: Task) -> None:
+    def __init__(self, resolved: Resolved) -> None:
+        experiment, task, self.design = resolved
         self.method, self.seed, self.task = experiment.method, experiment.seed, task
-        self.design = experiment.design(task.observations, task.actions)
         self.champion: Agent | None = None
         self._calibrated: Agent | None = None
         task.prepare(self.design)
-        self.behaviour = task.behaviour if isinstance(task, EnvironmentTask) else None
+        self.behaviour = task.behaviour
         began = time.perf_counter()
         self.trainer = self.method.start(self.design, task, self.seed)
         self.progress = Progress(seconds=time.perf_counter() - began)
@@ -72,8 +66,8 @@ class Loop:
         if self.champion is None or old is None or (by_fitness and seems_unchanged):
             return
         returns = self.task.validate(
-            self.champion.cohort(), self.seed, 0, self.method.validation_episodes
-        ) - self.trainer.charge(self.champion)
+            self.champion.population, self.seed, 0, self.method.validation_episodes
+        ) - self.trainer.penalty(self.champion)
         if by_fitness and returns.min() <= old <= returns.max():
             return  # Its own episodes cannot be played again, and it may well be right.
         # Another machine's rounding can at most draw the episodes anew.
@@ -86,17 +80,17 @@ class Loop:
             raise _changed(f"champion's score, {new:.4g} and not {old:.4g}")
         self.progress = self.progress.model_copy(update={"champion_score": new})
 
-    def run(self, writer: RunWriter, audience: Audience) -> None:
+    def run(self, writer: RunWriter, listeners: Listeners) -> None:
         self._clock, save_at = time.perf_counter(), 0.0
         with (
             deferred_interrupt(writer.run.path) as interrupted,
-            progress_bar(self.method, audience.progress) as show,
-            tensorboard.logger(writer.run, audience.tensorboard) as log,
+            progress_bar(self.method, listeners.progress) as show,
+            tensorboard.logger(writer.run, listeners.tensorboard) as log,
         ):
             while not self.progress.stopped:
                 record = self._advance()
                 show(record)
-                answer = audience.callback(dict(record)) if audience.callback else None
+                answer = listeners.callback(dict(record)) if listeners.callback else None
                 # Only True: a callback such as `file.write` returns something by accident.
                 if (answer is True or answer is np.True_) and not self.progress.stopped:
                     unjudged = "validation" not in record and self.method.champion == "validation"
@@ -166,50 +160,34 @@ class Loop:
         score = float(
             np.append(returns, self._play_validation(agent, len(returns), episodes)).mean()
         )
-        self._challenge(score, self._luck())
+        self._challenge(score, self.task.luck)
         return score
 
-    def _luck(self) -> float:
-        """What one validation row of a rare class outweighs a common one by. It decides nothing."""
-        if not isinstance(self.task, TableTask) or not len(
-            rows := self.task.data.splits.validation
-        ):
-            return 0.0
-        return float(np.ptp(self.task.weights(rows)))
-
     def _play_validation(self, agent: Agent, first: int, end: int) -> NDArray[np.float64]:
-        returns = self.task.validate(agent.cohort(), self.seed, first, end)
+        returns = self.task.validate(agent.population, self.seed, first, end)
         self._update(validation_episodes=self.progress.validation_episodes + len(returns))
-        return returns - self.trainer.charge(agent)
+        return returns - self.trainer.penalty(agent)
 
     def _challenge(self, score: float, luck: float = 0.0) -> None:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
         if self.progress.champion_score is None or score + luck >= self.progress.champion_score:
-            self.champion = self.trainer.agent()
-            if isinstance(self.task, TableTask):
-                self.champion = with_seen_rows(self.champion, self.task)
+            self.champion = dataclasses.replace(self.trainer.agent(), seen_rows=self.task.seen_rows)
             self._update(champion_score=score)
 
     def _calibrate(self) -> None:
-        if isinstance(self.task, TableTask) and self.champion is not self._calibrated:
-            assert self.champion is not None
-            self.champion = self._calibrated = calibrated(self.champion, self.task)
+        if self.champion and self.champion is not self._calibrated:
+            calibration = self.task.calibrate(self.champion.population)
+            self.champion = self._calibrated = self.champion.calibrated(calibration)
 
     def _finish(self) -> Agent:
         self._calibrate()
         assert self.champion is not None
-        activity = measure_activity(self.champion, self.task)
-        self.champion = self._calibrated = dataclasses.replace(self.champion, activity=activity)
+        self.champion = self._calibrated = with_activity(self.champion, self.task)
         return self.champion
 
     def _test(self) -> None:
-        result = evaluation.test(self._finish(), self.task, self.method.test_episodes, self.seed)
-        details: dict[str, Any] = (
-            {"classification": result}
-            if isinstance(result, Classification)
-            else {"cut_episodes": result.cut or None}
-        )
-        self.progress = self.progress.model_copy(update={"score": result.score, **details})
+        result = self.task.test(self._finish().population, self.method.test_episodes, self.seed)
+        self.progress = self.progress.model_copy(update={"score": result.score, **result.details})
 
     def _save(self, writer: RunWriter) -> None:
         # Once training is over, nothing goes on from the trainer's state.

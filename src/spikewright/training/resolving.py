@@ -1,24 +1,32 @@
 """From what the user gave to an open task and an experiment with nothing left open."""
 
-import hashlib
-import json
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import user_path
+from spikewright.model.design import Design
 from spikewright.model.schema import EDITION, Table, bundled_name, names_a_table
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Factory, Source, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, read_draft, revise
-from spikewright.training.methods import NEAT
 from spikewright.training.presets import rules as presets
 
-_GOOD_ACCURACY = 0.95
+
+class Resolved(NamedTuple):
+    """What training is handed: nothing is left open in it."""
+
+    experiment: Experiment
+    task: Task
+    design: Design
+
+    @classmethod
+    def of(cls, experiment: Experiment, task: Task) -> Self:
+        return cls(experiment, task, experiment.design(task.observations, task.actions))
 
 
 class Resolver:
@@ -28,7 +36,7 @@ class Resolver:
         self, factory: Factory | None, threads: int | None, file: Path | None = None
     ) -> None:
         """`file` is a copy of the table to read in its place."""
-        self._factory, self._threads, self._file = factory, threads, file
+        self.factory, self._threads, self._file = factory, threads, file
         self._opened = ExitStack()
         self._last: tuple[Source, int, Task] | None = None
         self._thresholds: set[float | None] = set()
@@ -42,38 +50,31 @@ class Resolver:
         self._opened.close()
         self._last = None
 
-    def resolve(self, draft: Draft) -> tuple[Experiment, Task]:
+    def resolve(self, draft: Draft) -> Resolved:
         if Source.within(draft | {"table": None}).is_table:
             draft = draft | {"table": table_options(draft).describe()}
-        seed = Experiment(task="", seed=draft.get("seed", 0)).seed
-        experiment = presets.resolve(draft, self.open(Source.within(draft), seed))
-        # The preset or the id may have added arguments.
-        return experiment, self.task_of(experiment)
+        source = Source.within(draft)
+        task = self._open(source, Experiment(task="", seed=draft.get("seed", 0)).seed)
+        experiment = presets.resolve(draft, task)
+        if experiment.env != source.env:  # The preset or the id has added arguments.
+            return self.reopen(experiment)
+        return Resolved.of(experiment, task)
 
-    def check(self, draft: Draft) -> Experiment:
-        """Resolve it, and refuse it if no agent can be made of it."""
-        experiment, task = self.resolve(draft)
-        experiment.design(task.observations, task.actions)
-        return experiment
+    def reopen(self, experiment: Experiment) -> Resolved:
+        """An experiment that has been resolved before."""
+        return Resolved.of(experiment, self._open(experiment.source, experiment.seed))
 
-    def task_of(self, experiment: Experiment) -> Task:
-        return self.open(Source.within(experiment.describe()), experiment.seed)
-
-    def open(self, source: Source, seed: int) -> Task:
+    def _open(self, source: Source, seed: int) -> Task:
         if self._last and self._last[:2] == (source, seed):
             return self._last[2]
         self._opened.close()
         task: Task
         if source.is_table:
             task = TableTask.read(source, seed, self._threads, self._file)
-            self.digests.setdefault(source.task, task.data.schema.digest)
-            self._thresholds.add(_GOOD_ACCURACY)
         else:
-            task = EnvironmentTask(source, self._factory, self._threads)
-            kind, spaces = type(task.env.unwrapped), (task.observations, task.actions)
-            outline = json.dumps([kind.__name__, task.id, *(each.describe() for each in spaces)])
-            self.digests.setdefault(source.task, hashlib.sha256(outline.encode()).hexdigest())
-            self._thresholds.add(getattr(task.env.spec, "reward_threshold", None))
+            task = EnvironmentTask(source, self.factory, self._threads)
+        self.digests.setdefault(source.task, task.digest)
+        self._thresholds.add(task.good_score)
         self._last = source, seed, self._opened.enter_context(task)
         return task
 
@@ -84,10 +85,10 @@ class Resolver:
 
 
 def table_options(draft: Draft) -> Table:
-    if presets.method_of(draft) is not NEAT:
+    if not (method := presets.method_of(draft)).learns_from_rows:
         raise SpikewrightError(
-            f"{draft.get('task', 'X')} is a table, which has no actions or rewards for dqn to "
-            "learn from; use --method neat"
+            f"{draft.get('task', 'X')} is a table, which has no actions or rewards for "
+            f"{method.name} to learn from; use --method neat"
         )
     options = presets.table_options(draft)
     return options.model_copy(update={"edition": options.edition or EDITION})

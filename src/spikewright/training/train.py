@@ -15,11 +15,10 @@ from spikewright.model.schema import Table
 from spikewright.tasks.source import Factory, Source, is_storable, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.training.experiment import Draft, Experiment, revise
-from spikewright.training.loop import Audience, Callback, Loop
+from spikewright.training.loop import Callback, Listeners, Loop
 from spikewright.training.methods import Method
 from spikewright.training.presets import rules as presets
-from spikewright.training.resolving import Resolver, table_options
-from spikewright.training.resolving import draft_of as draft_of
+from spikewright.training.resolving import Resolved, Resolver, draft_of, table_options
 from spikewright.training.run.creating import create, require_unused
 from spikewright.training.run.folder import Run
 from spikewright.training.run.writer import RunWriter
@@ -68,7 +67,8 @@ def train(
         # Arguments that a file would change are kept as they are, in a factory of our own.
         factory = Source.within(draft).maker(factory)
         draft |= {"env": {}, "from_factory": True}
-    return start(draft, factory, folder, threads, Audience(callback, progress, tensorboard))
+    with Resolver(factory, threads) as resolver:
+        return start(draft, resolver, folder, Listeners(callback, progress, tensorboard))
 
 
 def choices_of(
@@ -92,36 +92,37 @@ def choices_of(
     }
 
 
-def start(
-    draft: Draft,
-    factory: Factory | None,
-    folder: Path | None,
-    threads: int | None,
-    audience: Audience = Audience(),  # noqa: B008
-    file: Path | None = None,
-) -> Run:
-    """`file` is a copy of the table to read in its place."""
+def start(draft: Draft, resolver: Resolver, folder: Path | None, listeners: Listeners) -> Run:
     if folder is not None:
         require_unused(folder)
-    if audience.tensorboard:
+    if listeners.tensorboard:
         require_tensorboard()
-    with Resolver(factory, threads, file) as resolver:
-        experiment, task = resolver.resolve(draft)
-        loop = Loop(experiment, task)
-        with RunWriter.open(create(folder, experiment, factory)) as writer:
-            loop.run(writer, audience)
+    loop = Loop(resolved := resolver.resolve(draft))
+    with RunWriter.open(create(folder, resolved.experiment, resolver.factory)) as writer:
+        loop.run(writer, listeners)
     return writer.run
 
 
-def validation_score(run: Run, factory: Factory | None, threads: int, file: Path | None) -> float:
+def go_on(run: Run, resolver: Resolver, listeners: Listeners) -> Run:
+    with RunWriter.open(run) as writer:
+        run.resumed_from = run.steps
+        if writer.checkpoint is not None and run.score is not None:
+            writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
+            return run
+        loop = Loop(resolver.reopen(run.experiment))
+        if writer.checkpoint is not None:
+            loop.restore(writer.checkpoint, writer)
+        loop.run(writer, listeners)
+    return run
+
+
+def validation_score(run: Run, resolver: Resolver) -> float:
     """The champion's, even if its fitness chose it."""
     experiment, score = run.experiment, run.progress.champion_score
     if experiment.method.champion == "validation" and score is not None:
         return score
-    with Resolver(factory, threads, file) as resolver:
-        task = resolver.task_of(experiment)
-        episodes = experiment.method.validation_episodes
-        return float(task.validate(run.agent.cohort(), experiment.seed, 0, episodes).mean())
+    task, episodes = resolver.reopen(experiment).task, experiment.method.validation_episodes
+    return float(task.validate(run.agent.population, experiment.seed, 0, episodes).mean())
 
 
 def fit(draft: Draft, dataset: Callable[[Table, int], "Dataset"], threads: int) -> Agent:
@@ -129,7 +130,7 @@ def fit(draft: Draft, dataset: Callable[[Table, int], "Dataset"], threads: int) 
     options = table_options(draft)
     draft = draft | {"task": "rows in memory", "from_factory": True, "table": options.describe()}
     with TableTask(Source.within(draft), dataset(options, draft["seed"]), threads) as task:
-        return Loop(presets.resolve(draft, task), task).run_in_memory()
+        return Loop(Resolved.of(presets.resolve(draft, task), task)).run_in_memory()
 
 
 def resume(
@@ -152,18 +153,9 @@ def resume(
     elif isinstance(env, str):
         factory = _factory_for(env, experiment)
     run = Run(path, factory)
-    with RunWriter.open(run) as writer:
-        run.resumed_from = run.steps
-        if writer.checkpoint is not None and run.score is not None:
-            writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
-            return run
-        with Resolver(factory, threads, file) as resolver:
-            loop = Loop(experiment, resolver.task_of(experiment))
-            if writer.checkpoint is not None:
-                loop.restore(writer.checkpoint, writer)
-            logged = tensorboard or (run.path / TENSORBOARD).exists()
-            loop.run(writer, Audience(callback, progress, logged))
-    return run
+    logged = tensorboard or (run.path / TENSORBOARD).exists()
+    with Resolver(factory, threads, file) as resolver:
+        return go_on(run, resolver, Listeners(callback, progress, logged))
 
 
 def _factory_for(task: str, recorded: Source) -> Factory:

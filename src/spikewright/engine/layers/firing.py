@@ -8,11 +8,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from spikewright.engine.compiler import Kernel, inline
+from spikewright.engine.dynamics import NEGLIGIBLE
 from spikewright.engine.lanes import WIDTH, load, load_like, single, store, where, zeros_like
 from spikewright.engine.primitives import count_bits, exp, to_bits
 from spikewright.model.tracing import define
 
-_NEGLIGIBLE = 1e-25  # Smaller gradients soon become denormal, which is slow.
+_NEGLIGIBLE_GRADIENT = 1e-25  # Smaller gradients soon become denormal, which is slow.
 
 
 class Firing(NamedTuple):
@@ -48,8 +49,13 @@ def firing(source: str) -> Firing:
         bits: Any,
         counts: Any,
         outputs: Any,
+        states: Any,
     ) -> None:
-        """Fill `bits` and `counts`, and `outputs` unless it has no steps."""
+        """Fill `bits` and `counts`, and `outputs` unless it has no steps.
+
+        Without `states`, neurons start from rest. Otherwise they go on from its first step and
+        leave their last state there, and any further steps get the state after each.
+        """
         samples, positions, _, blocks, _ = currents.shape
         for sample in range(samples):
             fired = 0
@@ -58,11 +64,11 @@ def firing(source: str) -> Firing:
                     row, stride = _walk(currents, sample, position, block)
                     target, target_stride = _walk(outputs, sample, position, block)
                     real = (1 << min(WIDTH, channels - block * WIDTH)) - 1
-                    state, offset, total = (
-                        load_like(bias, blocks, rest),
-                        load(bias, block),
-                        single(0.0),
-                    )
+                    state, offset = load_like(bias, blocks, rest), load(bias, block)
+                    total = single(0.0)
+                    if states is not None:
+                        kept, kept_stride = _walk(states, sample, position, block * len(rest))
+                        state = load_like(states, kept, rest)
                     for step in range(bits.shape[1]):
                         drive = load(currents, row + step * stride) + offset
                         state, spike = step_forward(state, drive, params)
@@ -71,8 +77,13 @@ def firing(source: str) -> Firing:
                         bits[sample, step, 1, position * blocks + block] = to_bits(spike < 0) & real
                         fired += count_bits(word)
                         total += spike
+                        if states is not None:
+                            store(states, kept + (step + 1) * kept_stride, state)
                         if target_stride:
                             store(outputs, target + step * target_stride, spike)
+                    if states is not None:
+                        for entry, value in enumerate(state):
+                            store(states, kept + entry, where(abs(value) < NEGLIGIBLE, 0.0, value))
                     if outputs.shape[2] == 1:
                         store(outputs, target, total)
             counts[sample] = fired
@@ -100,11 +111,8 @@ def firing(source: str) -> Firing:
                 for block in range(blocks):
                     row, stride = _walk(currents, sample, position, block)
                     source, source_stride = _walk(errors, sample, position, block)
-                    state, offset, total = (
-                        load_like(bias, blocks, rest),
-                        load(bias, block),
-                        single(0.0),
-                    )
+                    state, offset = load_like(bias, blocks, rest), load(bias, block)
+                    total = single(0.0)
                     for step in range(len(history)):
                         store(history, step * len(rest), state)
                         drive = load(currents, row + step * stride) + offset
@@ -116,7 +124,7 @@ def firing(source: str) -> Firing:
                         drive = load(currents, row + step * stride) + offset
                         error = load(errors, source + step * source_stride)
                         carry, error = step_backward(state, drive, params, carry, error)
-                        error = where(abs(error) < _NEGLIGIBLE, 0.0, error)
+                        error = where(abs(error) < _NEGLIGIBLE_GRADIENT, 0.0, error)
                         total += error
                         if stride:
                             store(currents, row + step * stride, error)

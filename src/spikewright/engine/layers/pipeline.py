@@ -39,6 +39,8 @@ class Plan(NamedTuple):
     input_gradient: bool = False
     bfloat16: bool = False
     threads: int = 1
+    states: int = 0
+    """The steps of state that are kept: none, 1 to go on from, or 1 + window to record."""
 
 
 class Pipeline:
@@ -55,7 +57,7 @@ class Pipeline:
             steady = number == 2 and steps == 1  # The first layer's drive is then constant.
             synapses = Synapses(geometry, signal, drawn and number == 1, steady)
             kept = (1 if plan.summed else plan.window) * (number == len(plan.layers))
-            self.stages.append(Stage(spec, synapses, plan.window, kept, plan.learning))
+            self.stages.append(Stage(spec, synapses, plan.window, kept, plan.learning, plan.states))
             signal = self.stages[-1].output
 
         work = sum(math.prod(s.sample_shape) * s.synapses.geometry.taps for s in self.stages)

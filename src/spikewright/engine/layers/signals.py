@@ -67,27 +67,17 @@ class Signal:
         _expand(bits, values)
         return values
 
-    def spikes(self) -> NDArray[np.float32]:
-        """[sample, step, channel, row, column]"""
-        return self.fired() * (1 - 2 * self._plane(1).astype(np.float32))
-
-    def fired(self) -> NDArray[np.uint8]:
-        """The same without signs."""
-        return self._plane(0)
+    def sent(self) -> NDArray[np.float32]:
+        """[sample, step, channel, position]"""
+        if self.has_numbers:
+            return self.values[..., : self.shape[0]].transpose(0, 2, 3, 1).copy()
+        return self._plane(0) * (1 - 2 * self._plane(1).astype(np.float32))
 
     def _plane(self, plane: int) -> NDArray[np.uint8]:
         (channels, height, width), packed = self.shape, self.bits[:, :, plane].view(np.uint8)
         bits = np.unpackbits(packed, -1, height * width * self.pitch, "little")
-        laid_out = bits.reshape(len(bits), self.steps, height, width, self.pitch)
-        return np.moveaxis(laid_out[..., :channels], -1, 2)
-
-    def sent(self) -> NDArray[np.float32]:
-        """The same, but the numbers where there are any."""
-        if not self.has_numbers or self.has_spikes:
-            return self.spikes()
-        channels, height, width = self.shape
-        laid_out = self.values[..., :channels].reshape(-1, height, width, self.steps, channels)
-        return laid_out.transpose(0, 3, 4, 1, 2).copy()
+        laid_out = bits.reshape(len(bits), self.steps, -1, self.pitch)
+        return laid_out[..., :channels].swapaxes(2, 3)
 
     def rates(self) -> tuple[float, float]:
         """The shares of positive and of negative spikes."""
@@ -95,6 +85,16 @@ class Signal:
             np.bitwise_count(self.bits).sum(axis=(0, 1, 3)) / self.size / len(self.bits)
         )
         return float(fired - negative), float(negative)
+
+
+def draw_spikes(
+    chance: Callable[..., Any], inputs: NDArray[Any], window: int, seeds: Any
+) -> NDArray[np.float32]:
+    """What a pipeline draws from these inputs and seeds, as [sample, step, channel, position]."""
+    samples, _, channels, positions = inputs.shape
+    signal = Signal(samples, (channels, positions, 1), channels, window, spikes=True, numbers=False)
+    signal.draw(chance, inputs, seeds, slice(0, samples))
+    return signal.sent()
 
 
 @Kernel

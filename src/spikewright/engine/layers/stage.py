@@ -35,7 +35,7 @@ class Values(NamedTuple):
 
 class Stage:
     def __init__(
-        self, spec: Spec, synapses: Synapses, window: int, kept: int, learning: bool
+        self, spec: Spec, synapses: Synapses, window: int, kept: int, learning: bool, states: int
     ) -> None:
         """`kept` is how many steps of output are wanted as numbers: all, none, or 1 for totals."""
         self.cell, self.synapses, self._learning = spec.cell, synapses, learning
@@ -63,21 +63,47 @@ class Stage:
         self._scratch = Scratch((self._chunk, *self.sample_shape))
         self._history = Scratch((window, len(self._rest), WIDTH))
         self.currents = zeros((samples if learning else 1, *self.sample_shape))
+        shape = (samples, geometry.positions, states, geometry.blocks * len(self._rest), WIDTH)
+        self.states = zeros(shape) if states else None
         self._sums = zeros((samples * learning, len(self._bias) + len(self._tuned), WIDTH))
 
     def accept(self, values: Values) -> None:
         self.synapses.accept(values.weights.reshape(len(values.bias), -1))
         self._bias.ravel()[: len(values.bias)] = values.bias
         self.learned = values.learned
+        self._lone_firing: Callable[[], None] | None = None
         learned = zip(self.cell.learned, map(np.float32, values.learned), strict=True)
         self._constants = self._bias, tuple((self._defaults | dict(learned)).values()), self._rest
+
+    def set_state(self, state: Floats) -> None:
+        """From [sample, variable, neuron]."""
+        assert self.states is not None
+        (samples, positions, _, _, _), channels = self.states.shape, self.output.shape[0]
+        whole = np.zeros((samples, len(self._rest), self.output.pitch, positions), np.float32)
+        whole[:, :, :channels] = state.reshape(samples, -1, channels, positions)
+        blocks = whole.reshape(samples, len(self._rest), -1, WIDTH, positions)
+        self.states[:, :, 0] = blocks.transpose(0, 4, 2, 1, 3).reshape(
+            samples, positions, -1, WIDTH
+        )
+
+    def kept_states(self) -> Floats:
+        """[sample, kept step, variable, channel, position]"""
+        assert self.states is not None
+        blocks = self.states.reshape(*self.states.shape[:3], -1, len(self._rest), WIDTH)
+        lanes = blocks.transpose(0, 2, 4, 3, 5, 1)
+        return lanes.reshape(*lanes.shape[:3], -1, lanes.shape[-1])[..., : self.output.shape[0], :]
+
+    def drive(self) -> Floats:
+        """[step, channel, position]: a lone sample's weighted input, with the bias."""
+        drive: Floats = self.currents[0] + self._bias[: self.synapses.geometry.blocks]
+        return drive.reshape(*drive.shape[:2], -1)[..., : self.output.shape[0]].transpose(1, 2, 0)
 
     def rounds(self, threads: int) -> list[list[Callable[[], None]]]:
         """The forward pass. A round's jobs may run at once."""
         samples, lone = len(self.numbers), (slice(0, 1), self.currents)
         if samples == 1:
             parts = [partial(self.synapses.forward, *lone, share) for share in shares(threads)]
-            return [[*parts], [partial(self._fire, *lone)]]
+            return [[*parts], [self._fire_alone]]
         size = min(self._chunk, -(-samples // threads))
         return [[partial(self._forward, chunk) for chunk in chunks(samples, size)]]
 
@@ -99,9 +125,15 @@ class Stage:
         count = samples.stop - samples.start
         currents = self.currents[samples] if self._learning else self._scratch.take(count)
         self.synapses.forward(samples, currents)
-        self._fire(samples, currents)
+        self._firing(samples, currents)()
 
-    def _fire(self, samples: slice, currents: Floats) -> None:
+    def _fire_alone(self) -> None:
+        self._lone_firing = self._lone_firing or self._firing(slice(0, 1), self.currents)
+        self._lone_firing()
+
+    def _firing(self, samples: slice, currents: Floats) -> Callable[[], None]:
         output = self.output
         results = output.bits[samples], output.counts[samples], self.numbers[samples]
-        self._kernels.forward(currents, *self._constants, output.shape[0], *results)
+        states = None if self.states is None else self.states[samples]
+        arguments = currents, *self._constants, output.shape[0], *results, states
+        return self._kernels.forward.bind((len(self._defaults), states is None), *arguments)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.cohort import Cohort
-from spikewright.engine.compiler import Kernel, inline
+from spikewright.engine.compiler import Kernel, inline, step_of
 from spikewright.engine.lanes import WIDTH, double, load, load_like, rows, single, store
+from spikewright.engine.network import Population
 from spikewright.engine.physics import Physics
-from spikewright.engine.population.decision import action_row, begin_episode, decide, seat
-from spikewright.engine.population.layout import DECISIONS, OBSERVATION, wire
+from spikewright.engine.population.decision import action_row, decide, enter_episode, seat
+from spikewright.engine.population.layout import DECISIONS, OBSERVATION, lay_out
 
 # The rows of the world; the task's state follows from _STATE on.
 _RETURN, _ENDED, _STATE = range(3)
@@ -20,12 +20,12 @@ _IDLE = -1
 
 
 def play(
-    cohort: Cohort, physics: Physics, seeds: NDArray[np.int64], limit: int
+    population: Population, physics: Physics, seeds: NDArray[np.int64], limit: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The return and length of each episode in `seeds[network, episode]`, cut at `limit`."""
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
-    _play_kernel(type(cohort.design.neuron).step, physics)(
-        wire(cohort),
+    _play_kernel(step_of(type(population.design.neuron)), physics)(
+        lay_out(population),
         np.array(seeds, np.int64, order="C"),
         limit,
         rows(_STATE + len(physics.low), np.float64),
@@ -41,9 +41,9 @@ def _play_kernel(step: Callable[..., Any], physics: Physics) -> Kernel:
     move, observe, low, high = physics
 
     def play(
-        circuit: Any, seeds: Any, limit: int, world: Any, jobs: Any, returns: Any, lengths: Any
+        layout: Any, seeds: Any, limit: int, world: Any, jobs: Any, returns: Any, lengths: Any
     ) -> None:
-        ports, episodes = circuit.ports, seeds.shape[1]
+        ports, episodes = layout.ports, seeds.shape[1]
         started = finished = 0
         store(world, _ENDED, 1.0)
         while True:
@@ -59,8 +59,8 @@ def _play_kernel(step: Callable[..., Any], physics: Physics) -> Kernel:
                 if started < seeds.size:
                     network, episode = divmod(started, episodes)
                     if network != seated:
-                        seat(circuit, lane, network)
-                    begin_episode(circuit, lane, seeds[network, episode])
+                        seat(layout, lane, network)
+                    enter_episode(layout, lane, seeds[network, episode], 0)
                     for variable in range(len(low)):
                         share = start_share(seeds[network, episode], variable)
                         span = high[variable] - low[variable]
@@ -73,8 +73,8 @@ def _play_kernel(step: Callable[..., Any], physics: Physics) -> Kernel:
 
             for feature, value in enumerate(observe(load_like(world, _STATE, low))):
                 store(ports, OBSERVATION + feature, double(single(value)))
-            decide(circuit, step)
-            action = double(single(load(ports, action_row(circuit))))
+            decide(layout, step)
+            action = double(single(load(ports, action_row(layout))))
             state, reward, terminated = move(load_like(world, _STATE, low), action)
             ended = terminated | (load(ports, DECISIONS) >= limit)
             store(world, _STATE, state)

@@ -3,20 +3,21 @@
 from typing import Any
 
 from spikewright.engine.compiler import hold, inline
-from spikewright.engine.lanes import double, floor, load, single, store, where
-from spikewright.engine.population.dynamics import (
+from spikewright.engine.dynamics import (
     CURRENT,
     ONSET,
+    PRESYNAPTIC,
     SPIKE,
     STATE,
     TALLY,
-    Tissue,
+    Neurons,
     advance,
     first_row,
-    send,
+    force_spikes,
     sent,
     settle,
 )
+from spikewright.engine.lanes import double, floor, load, single, store, where
 from spikewright.engine.population.layout import (
     BASE,
     CEILING,
@@ -24,140 +25,141 @@ from spikewright.engine.population.layout import (
     DECISIONS,
     DELAY,
     DELAY_SLOPE,
+    DRAW,
     FLOOR,
     HIGH,
-    LOTS,
     LOW,
     OBSERVATION,
     SLOPE,
-    Circuit,
     Coding,
+    Layout,
 )
+from spikewright.model.scaling import FEATURE_LIMIT
 
-FEATURE_LIMIT = 1e4  # On scaled features: past any real signal, and far short of an overflow.
-LOT_MODULUS, _LOT_MULTIPLIER = 2**31 - 1, 48271  # Park and Miller's generator, exact in float64.
-
-
-@inline
-def begin_episode(circuit: Circuit, lane: int, seed: int) -> None:
-    circuit.ports[DECISIONS, lane] = 0
-    circuit.ports[LOTS, lane] = 1 + (seed * 2654435761 + 1013904223) % (LOT_MODULUS - 1)
+DRAW_MODULUS, _DRAW_MULTIPLIER = 2**31 - 1, 48271  # Park and Miller's generator, exact in float64.
 
 
 @inline
-def seat(circuit: Circuit, lane: int, network: int) -> None:
-    """Give a lane one of the cohort's networks."""
-    for row in range(circuit.constants.shape[1]):
-        circuit.tissue.weights[row, lane] = circuit.constants[network, row]
-    for row in range(circuit.scalings.shape[1]):
-        circuit.scaling[row, lane] = circuit.scalings[network, row]
+def enter_episode(layout: Layout, lane: int, seed: int, decisions: int) -> None:
+    """Put a lane at this decision of an episode. Each decision draws once for each choice."""
+    draw = 1 + (seed * 2654435761 + 1013904223) % (DRAW_MODULUS - 1)
+    skipped = decisions * (len(layout.standings) // 2) if layout.coding.random_ties else 0
+    power = _DRAW_MULTIPLIER
+    while skipped > 0:
+        draw = draw * (power if skipped & 1 else 1) % DRAW_MODULUS
+        power, skipped = power * power % DRAW_MODULUS, skipped >> 1
+    layout.ports[DECISIONS, lane], layout.ports[DRAW, lane] = decisions, draw
 
 
 @inline
-def action_row(circuit: Circuit) -> int:
-    return len(circuit.ports) - len(circuit.coding.heads)
+def seat(layout: Layout, lane: int, network: int) -> None:
+    """Give a lane one of the population's networks."""
+    for row in range(layout.constants.shape[1]):
+        layout.neurons.weights[row, lane] = layout.constants[network, row]
+    for row in range(layout.scalings.shape[1]):
+        layout.scaling[row, lane] = layout.scalings[network, row]
 
 
 @inline
-def decide(circuit: Circuit, step: Any) -> None:
+def action_row(layout: Layout) -> int:
+    return len(layout.ports) - len(layout.coding.heads)
+
+
+@inline
+def decide(layout: Layout, step: Any) -> None:
     """Read the observation from the ports and leave the action there."""
-    open_window(circuit)
-    run_window(circuit, step)
-    decode(circuit)
+    open_window(layout)
+    run_window(layout, step)
+    decode(layout)
 
 
 @inline
-def open_window(circuit: Circuit) -> None:
-    decisions = load(circuit.ports, DECISIONS)
-    settle(circuit.tissue, decisions * (1 if circuit.coding.carry_state else 0) == 0)
-    store(circuit.ports, DECISIONS, decisions + 1)
-    _encode(circuit)
+def open_window(layout: Layout) -> None:
+    decisions = load(layout.ports, DECISIONS)
+    settle(layout.neurons, decisions * (1 if layout.coding.carry_state else 0) == 0)
+    store(layout.ports, DECISIONS, decisions + 1)
+    _encode(layout)
 
 
 @inline
-def run_window(circuit: Circuit, step: Any) -> None:
-    tissue, coding = circuit.tissue, circuit.coding
-    params = hold(tissue.params)
-    for remaining in range(coding.window, 0, -1):
-        send_pulses(tissue, coding, coding.window - remaining)
-        _record(circuit, coding.window - remaining)
-        advance(tissue, params, step)
-        count_spikes(tissue, tissue.size - coding.outputs, coding, remaining)
-    _record(circuit, coding.window)
+def run_window(layout: Layout, step: Any) -> None:
+    neurons, coding = layout.neurons, layout.coding
+    params = hold(neurons.params)
+    for now in range(coding.window):
+        send_pulses(neurons, coding, now)
+        for slot in range(neurons.size if len(layout.history) else 0):
+            row = first_row(neurons, slot)
+            layout.history[now, row + PRESYNAPTIC] = neurons.rows[row + SPIKE, 0]
+        advance(neurons, params, step)
+        count_spikes(neurons, neurons.size - coding.outputs, coding, coding.window - now)
+        for slot in range(neurons.size if len(layout.history) else 0):
+            for row in range(first_row(neurons, slot), first_row(neurons, slot + 1)):
+                if row != first_row(neurons, slot) + PRESYNAPTIC:
+                    layout.history[now, row] = neurons.rows[row, 0]
 
 
 @inline
-def send_pulses(tissue: Tissue, coding: Coding, now: int) -> None:
-    # One step past the last spike, to end those of the relays.
-    for cell in range(tissue.size if 0 <= coding.longest_delay >= now - 1 else 0):
-        row = first_row(tissue, cell)
-        own = sent(tissue, row + SPIKE) if cell >= tissue.relays else single(0.0)
-        send(tissue, row + SPIKE, where(load(tissue.cells, row + ONSET) == now, 1.0, own))
+def send_pulses(neurons: Neurons, coding: Coding, now: int) -> None:
+    if 0 <= coding.longest_delay >= now - 1:  # One step past the last, to end those of the relays.
+        force_spikes(neurons, now)
 
 
 @inline
-def count_spikes(tissue: Tissue, first_cell: int, coding: Coding, remaining: int) -> None:
-    for cell in range(first_cell, tissue.size):
-        row = first_row(tissue, cell)
-        tally, spike = load(tissue.cells, row + TALLY), sent(tissue, row + SPIKE)
+def count_spikes(neurons: Neurons, first_slot: int, coding: Coding, remaining: int) -> None:
+    for slot in range(first_slot, neurons.size):
+        row = first_row(neurons, slot)
+        tally, spike = load(neurons.rows, row + TALLY), sent(neurons, row + SPIKE)
         tally = max(tally, spike * remaining) if coding.first_spike else tally + spike
-        store(tissue.cells, row + TALLY, tally)
+        store(neurons.rows, row + TALLY, tally)
 
 
 @inline
-def _record(circuit: Circuit, row: int) -> None:
-    if len(circuit.raster):
-        for own in range(circuit.raster.shape[1]):
-            circuit.raster[row, own] = circuit.tissue.cells[own, 0]
+def _encode(layout: Layout) -> None:
+    neurons, receptors, bank = layout.neurons, layout.coding.receptors, layout.coding.bank
+    rows, weights, biases = neurons.rows, neurons.weights, len(neurons.origins)
+    for slot in range(neurons.size):
+        store(rows, first_row(neurons, slot) + CURRENT, load(weights, biases + slot))
+        store(rows, first_row(neurons, slot) + TALLY, 0.0)
+        store(rows, first_row(neurons, slot) + ONSET, -1.0)
 
-
-@inline
-def _encode(circuit: Circuit) -> None:
-    tissue, receptors, bank = circuit.tissue, circuit.coding.receptors, circuit.coding.bank
-    cells, weights, biases = tissue.cells, tissue.weights, len(tissue.origins)
-    for cell in range(tissue.size):
-        store(cells, first_row(tissue, cell) + CURRENT, load(weights, biases + cell))
-        store(cells, first_row(tissue, cell) + TALLY, 0.0)
-        store(cells, first_row(tissue, cell) + ONSET, -1.0)
-
-    for feature in range(len(circuit.scaling) // 2):
-        center, gain = load(circuit.scaling, 2 * feature), load(circuit.scaling, 2 * feature + 1)
-        scaled = (load(circuit.ports, OBSERVATION + feature) - center) * gain
+    for feature in range(len(layout.scaling) // 2):
+        center, gain = load(layout.scaling, 2 * feature), load(layout.scaling, 2 * feature + 1)
+        scaled = (load(layout.ports, OBSERVATION + feature) - center) * gain
         value = single(min(max(scaled, -FEATURE_LIMIT), FEATURE_LIMIT))
         for neuron in range(feature * bank, (feature + 1) * bank):
             inside = (value >= receptors[neuron, FLOOR]) & (value < receptors[neuron, CEILING])
-            row = first_row(tissue, circuit.neuron_cells[neuron])
-            store(circuit.active, neuron, single(inside))
-            if circuit.coding.longest_delay < 0:
+            row = first_row(neurons, layout.slots[neuron])
+            store(layout.active, neuron, single(inside))
+            if layout.coding.longest_delay < 0:
                 drive = receptors[neuron, BASE] + receptors[neuron, SLOPE] * abs(value)
-                store(cells, row + CURRENT, load(cells, row + CURRENT) + where(inside, drive, 0.0))
+                store(rows, row + CURRENT, load(rows, row + CURRENT) + where(inside, drive, 0.0))
             else:
                 delay = floor(receptors[neuron, DELAY] + receptors[neuron, DELAY_SLOPE] * value)
-                delay = min(max(delay, 0.0), circuit.coding.longest_delay)
-                store(cells, row + ONSET, where(inside, delay, load(cells, row + ONSET)))
+                delay = min(max(delay, 0.0), layout.coding.longest_delay)
+                store(rows, row + ONSET, where(inside, delay, load(rows, row + ONSET)))
 
-    for borrower in range(len(circuit.borrowers)):
-        first_input = circuit.borrowers[borrower, 1]
-        first_weight = biases + tissue.size + borrower * bank
+    for borrower in range(len(layout.borrowers)):
+        first_input = layout.borrowers[borrower, 1]
+        first_weight = biases + neurons.size + borrower * bank
         weight = single(0.0)
         for member in range(bank):
-            weight += load(circuit.active, first_input + member) * load(
+            weight += load(layout.active, first_input + member) * load(
                 weights, first_weight + member
             )
-        store(weights, circuit.borrowers[borrower, 0], weight)
+        store(weights, layout.borrowers[borrower, 0], weight)
 
 
 @inline
-def decode(circuit: Circuit) -> None:
-    coding = circuit.coding
-    cell = circuit.tissue.size - coding.outputs
+def decode(layout: Layout) -> None:
+    coding = layout.coding
+    slot = layout.neurons.size - coding.outputs
     for head in range(len(coding.heads)):
         low, high = coding.heads[head, LOW], coding.heads[head, HIGH]
         choices = int(coding.heads[head, CHOICES])
-        best, best_tiebreak = _standing(circuit, cell)
+        best, best_tiebreak = _standing(layout, slot)
         winner = double(0.0)
         for choice in range(1, choices):
-            tally, tiebreak = _standing(circuit, cell + choice * coding.group)
+            tally, tiebreak = _standing(layout, slot + choice * coding.group)
             if coding.full_count:
                 lead = double(tally - best) / coding.full_count
                 winner = min(max((lead + 1) / 2 * (high - low), 0.0), high - low)
@@ -166,24 +168,24 @@ def decode(circuit: Circuit) -> None:
                 best, best_tiebreak = max(tally, best), where(leads, tiebreak, best_tiebreak)
                 winner = where(leads, choice, winner)
         action = min(low + winner, high) if coding.full_count else low + winner
-        store(circuit.ports, action_row(circuit) + head, action)
-        cell += choices * coding.group
+        store(layout.ports, action_row(layout) + head, action)
+        slot += choices * coding.group
 
 
 @inline
-def _standing(circuit: Circuit, first_cell: int) -> tuple[Any, Any]:
+def _standing(layout: Layout, first_slot: int) -> tuple[Any, Any]:
     """The tally of one choice's group of outputs, and what breaks a tie."""
-    tissue, coding = circuit.tissue, circuit.coding
+    neurons, coding = layout.neurons, layout.coding
     tally, tiebreak = single(0.0), single(0.0)
-    for cell in range(first_cell, first_cell + coding.group):
-        own = load(tissue.cells, first_row(tissue, cell) + TALLY)
+    for slot in range(first_slot, first_slot + coding.group):
+        own = load(neurons.rows, first_row(neurons, slot) + TALLY)
         tally = max(tally, own) if coding.first_spike else tally + own
-        tiebreak += load(tissue.cells, first_row(tissue, cell) + STATE)
+        tiebreak += load(neurons.rows, first_row(neurons, slot) + STATE)
     if coding.random_ties:
-        product = load(circuit.ports, LOTS) * _LOT_MULTIPLIER
-        lot = product - floor(product / LOT_MODULUS) * LOT_MODULUS
-        store(circuit.ports, LOTS, lot)
-        tiebreak = single(lot)
-    choice = (first_cell - tissue.size + coding.outputs) // coding.group
-    store(circuit.standings, 2 * choice, (tally, tiebreak))
+        product = load(layout.ports, DRAW) * _DRAW_MULTIPLIER
+        draw = product - floor(product / DRAW_MODULUS) * DRAW_MODULUS
+        store(layout.ports, DRAW, draw)
+        tiebreak = single(draw)
+    choice = (first_slot - neurons.size + coding.outputs) // coding.group
+    store(layout.standings, 2 * choice, (tally, tiebreak))
     return tally, tiebreak

@@ -1,7 +1,7 @@
-"""Laying a cohort out for the kernels, with no more cells than its actions depend on.
+"""Laying a population out for the kernels, with no more slots than its actions depend on.
 
 Neurons with no path to an output are dropped. And since a feature drives one neuron of its bank
-at a time, the bank's idle neurons can share one cell, which borrows the active neuron's weights.
+at a time, the bank's idle neurons can share one slot, which borrows the active neuron's weights.
 """
 
 from functools import lru_cache
@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.cohort import Cohort, reaching_outputs
+from spikewright.engine.dynamics import Neurons, allocate
 from spikewright.engine.lanes import rows
-from spikewright.engine.population.dynamics import Tissue, grow
-from spikewright.model.decoders import Contest, FirstSpike, Rate
+from spikewright.engine.network import Population
+from spikewright.model.decoders import FirstSpike, Rate
 from spikewright.model.design import Design
 from spikewright.model.formula import is_binary
+from spikewright.model.layers import Sparse
 
 # The columns of `Coding.receptors` and of `Coding.heads`.
 FLOOR, CEILING, BASE, SLOPE, DELAY, DELAY_SLOPE = range(6)
@@ -44,77 +45,82 @@ class Coding(NamedTuple):
     """[entry of the action, column]"""
 
 
-class Circuit(NamedTuple):
-    """Everything a decision reads and writes. Each lane can hold another network of the cohort."""
+class Layout(NamedTuple):
+    """Everything a decision reads and writes. Each lane can hold another member."""
 
-    tissue: Tissue
+    neurons: Neurons
     coding: Coding
     constants: NDArray[np.float32]
-    """[network, row of tissue.weights]: weights, biases, then a bank of weights per borrower."""
+    """[network, row of neurons.weights]: weights, biases, then a bank of weights per borrower."""
     scalings: NDArray[np.float64]
     """[network, center and gain of each feature]"""
-    neuron_cells: NDArray[np.uint32]
-    """The cell that stands for each neuron."""
+    slots: NDArray[np.uint32]
+    """The slot that stands for each neuron."""
     borrowers: NDArray[np.uint32]
-    """[synapse from a shared cell, (its number, the first input neuron of its bank)]"""
+    """[synapse from a shared slot, (its number, the first input neuron of its bank)]"""
     active: NDArray[np.float32]
     """[input neuron, lane]: 1 where the encoder picked it."""
     scaling: NDArray[np.float64]
     """[center and gain of each feature, lane]"""
     ports: NDArray[np.float64]
-    """[row, lane]: DECISIONS, LOTS, then the observation, then the action."""
+    """[row, lane]: DECISIONS, DRAW, then the observation, then the action."""
     standings: NDArray[np.float32]
     """[tally and tie-break of each choice, lane]"""
-    raster: NDArray[np.float32]
-    """[1 + step, row of the cells], of the first lane. It is empty unless that is recorded."""
+    history: NDArray[np.float32]
+    """[step, row of the neurons], of the first lane. It is empty unless that is recorded."""
 
 
-DECISIONS, LOTS, OBSERVATION = range(3)
+DECISIONS, DRAW, OBSERVATION = range(3)
 
 
-def wire(cohort: Cohort, record: bool = False, alone: bool = False) -> Circuit:
-    """To `record` spikes, every neuron gets a cell of its own. `alone` is for the first lane."""
-    design, coding = cohort.design, _coding(cohort.design)
-    inputs, bank, neurons = design.inputs, coding.bank, cohort.bias.shape[1]
-    present = np.flatnonzero(cohort.weights.any(axis=0))
-    needed = reaching_outputs(design, neurons, cohort.pre[present], cohort.post[present]) | record
-    synapses = present[needed[cohort.post[present]]]
-    pre, post = cohort.pre[synapses], cohort.post[synapses]
-
-    receives = np.zeros(neurons, bool)
+def lay_out(population: Population, record: bool = False, packed: bool = True) -> Layout:
+    """To `record`, every neuron gets a slot of its own. Binary spikes can be `packed` as bits."""
+    design, coding, (layer,) = (
+        population.design,
+        _coding(population.design),
+        population.wiring.layers,
+    )
+    assert isinstance(layer, Sparse)
+    (weights,), (bias,) = population.weights, population.biases
+    inputs, bank, count = design.inputs, coding.bank, layer.size
+    present = np.flatnonzero(weights.any(axis=0))
+    needed = layer.reaching_outputs(present) | record
+    synapses = present[needed[layer.post[present]]]
+    pre, post = layer.pre[synapses], layer.post[synapses]
+    receives = np.zeros(count, bool)
     receives[post] = True
-    shares = needed & ~receives & ~cohort.bias.any(axis=0) & _idle_inputs_are_silent(design)
+    shares = needed & ~receives & ~bias.any(axis=0) & _idle_inputs_are_silent(design)
     shares[0 if record else inputs :] = False
 
-    # Order: the banks' shared cells, other cells without synapses, the rest, and outputs last.
-    number = np.arange(neurons)
-    rank = np.where(shares, number // bank, neurons * (1 + receives) + number)
-    rank[inputs : inputs + coding.outputs] = 3 * neurons + np.arange(coding.outputs)
+    # Order: the banks' shared slots, other slots without synapses, the rest, and outputs last.
+    number = np.arange(count)
+    rank = np.where(shares, number // bank, count * (1 + receives) + number)
+    rank[inputs : inputs + coding.outputs] = 3 * count + np.arange(coding.outputs)
     ranks = np.unique(rank[needed])
     size = len(ranks)
-    relays = int(np.searchsorted(ranks, neurons)) * (coding.longest_delay >= 0)
-    cell = np.where(needed, np.searchsorted(ranks, rank), size)
+    relays = int(np.searchsorted(ranks, count)) * (coding.longest_delay >= 0)
+    slot = np.where(needed, np.searchsorted(ranks, rank), size)
 
-    links, link_of = np.unique(cell[post] * size + cell[pre], return_inverse=True)
+    links, link_of = np.unique(slot[post] * size + slot[pre], return_inverse=True)
     borrowed = shares[pre]
     borrowers, first, borrower_of = np.unique(link_of[borrowed], True, True)
     weight_row = link_of.copy()
     weight_row[borrowed] = len(links) + size + borrower_of * bank + pre[borrowed] % bank
 
-    constants = np.zeros((len(cohort), len(links) + size + len(borrowers) * bank), np.float32)
-    constants[:, weight_row] = cohort.weights[:, synapses]
-    constants[:, len(links) + cell[needed]] = cohort.bias[:, needed]
+    constants = np.zeros((len(population), len(links) + size + len(borrowers) * bank), np.float32)
+    constants[:, weight_row] = weights[:, synapses]
+    constants[:, len(links) + slot[needed]] = bias[:, needed]
     # In a bank of more than a pair, most neurons are silent on every lane at once.
     is_rare = bank > 2 and len(links) > 2 * size
     senders, receivers = links % size, links // size
-    options = relays, is_rare, not alone and is_binary(design.neuron)
-    tissue = grow(design.neuron, size, senders, receivers, constants.shape[1], *options)
-    return Circuit(
-        tissue=tissue,
+    options = relays, is_rare, packed and is_binary(design.neuron)
+    neurons = allocate(design.neuron, size, senders, receivers, constants.shape[1], *options)
+    return Layout(
+        neurons=neurons,
         coding=coding,
         constants=constants,
-        scalings=np.stack(cohort.scaling, axis=-1).reshape(len(cohort), -1),
-        neuron_cells=cell.astype(np.uint32),
+        scalings=np.stack(population.scaling, axis=-1).reshape(len(population), -1),
+        slots=slot.astype(np.uint32),
         borrowers=np.column_stack([borrowers, pre[borrowed][first] // bank * bank]).astype(
             np.uint32
         ),
@@ -122,7 +128,7 @@ def wire(cohort: Cohort, record: bool = False, alone: bool = False) -> Circuit:
         scaling=rows(2 * design.observations.size, np.float64),
         ports=rows(OBSERVATION + design.observations.size + len(coding.heads), np.float64),
         standings=rows(2 * sum(design.actions.choices)),
-        raster=np.zeros((1 + design.window if record else 0, len(tissue.cells)), np.float32),
+        history=np.zeros((design.window * record, len(neurons.rows)), np.float32),
     )
 
 
@@ -134,8 +140,8 @@ def _coding(design: Design) -> Coding:
     receptors[..., [FLOOR]] = table.floor[..., None]
     receptors[..., CEILING] = np.roll(receptors[..., FLOOR], -1, axis=1)
     receptors[:, -1, CEILING] = np.inf
-    receptors[..., [BASE, SLOPE, DELAY_SLOPE]] = table.current, table.slope, table.delay_slope
-    receptors[..., DELAY] = table.delay
+    receptors[..., BASE], receptors[..., SLOPE] = table.current, table.slope
+    receptors[..., DELAY], receptors[..., DELAY_SLOPE] = table.delay, table.delay_slope
     limits = (actions.low or actions.starts, actions.high or actions.starts)
     full_rate = decoder.full_rate if isinstance(decoder, Rate) else 0.0
     return Coding(
@@ -146,7 +152,7 @@ def _coding(design: Design) -> Coding:
         group=design.group,
         outputs=design.outputs,
         first_spike=isinstance(decoder, FirstSpike),
-        random_ties=isinstance(decoder, Contest) and decoder.ties == "random",
+        random_ties=decoder.is_random,
         full_count=full_rate * design.window * design.group,
         receptors=receptors.reshape(-1, 6),
         heads=np.column_stack([actions.choices, *limits]).astype(np.float64),

@@ -1,60 +1,115 @@
-"""Rows of a table in compiled code: a lane holds a row, and the networks take turns."""
+"""One decision for each of many observations: a lane holds a row, and the members take turns."""
 
+import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.cohort import Cohort
-from spikewright.engine.compiler import Kernel
-from spikewright.engine.lanes import WIDTH, load, single, store
-from spikewright.engine.population.decision import action_row, begin_episode, decide
-from spikewright.engine.population.layout import OBSERVATION, wire
+from spikewright.engine.compiler import Kernel, inline, step_of
+from spikewright.engine.dynamics import carried_row, first_row
+from spikewright.engine.lanes import WIDTH, load, store
+from spikewright.engine.layers.geometry import padded
+from spikewright.engine.population import decision
+from spikewright.engine.population.layout import OBSERVATION, Layout
+from spikewright.model.design import Design
 
 
-def classify(
-    cohort: Cohort, features: NDArray[np.float64], rows: NDArray[np.intp], seed: int, graded: bool
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Each network's class[network, row] for these `rows` of `features`, each from rest.
+class Results(NamedTuple):
+    """Rows are padded to whole blocks of lanes."""
 
-    If `graded`, also the standings[network, class, tally or tie-break, row] behind it.
-    """
-    circuit, width = wire(cohort), -(-len(rows) // WIDTH) * WIDTH
-    classes = np.empty((len(cohort), width), np.float32)
-    standings = np.empty((len(cohort), len(circuit.standings) // 2 * graded, 2, width), np.float32)
-    # One layout for every caller, so that the kernel is compiled once.
-    given = np.ascontiguousarray(features[rows], np.float64)
-    lots = np.asarray(rows, np.int64) + seed % 2**29
-    _classify_kernel(type(cohort.design.neuron).step)(circuit, given, lots, classes, standings)
-    return classes[:, : len(rows)], standings[..., : len(rows)]
+    actions: NDArray[np.float64]
+    """[member, entry, row]"""
+    standings: NDArray[np.float32]
+    """[member, tally and tie-break of each choice, row], if they are wanted."""
+
+    @classmethod
+    def of(cls, design: Design, members: int, rows: int, graded: bool) -> "Results":
+        standings = 2 * sum(design.actions.choices) * graded
+        return cls(
+            np.empty((members, design.actions.size, padded(rows))),
+            np.empty((members, standings, padded(rows)), np.float32),
+        )
+
+    def evidence(self, design: Design) -> NDArray[np.float64]:
+        """[member, choice, row]: the decoder's tally, plus under 1 for what would break a tie."""
+        tally, tiebreak = self.standings[:, 0::2], self.standings[:, 1::2].astype(np.float64)
+        if design.decoder.is_random:
+            return tally + tiebreak / (2 * decision.DRAW_MODULUS)
+        rise = tiebreak - design.group * design.neuron.rest()[0]
+        return tally + 0.5 * rise / (design.group * design.neuron.units.potential + np.abs(rise))
+
+
+def seat_everywhere(layout: Layout, member: int) -> None:
+    layout.neurons.weights[:] = layout.constants[member, :, None]
+    layout.scaling[:] = layout.scalings[member, :, None]
+
+
+@inline
+def take_rows(layout: Layout, features: Any, episodes: Any, first: int) -> int:
+    """Give the lanes the rows from `first` on. The result is a feature that is NaN, or -1."""
+    for lane in range(min(WIDTH, len(features) - first)):
+        decision.enter_episode(layout, lane, episodes[first + lane, 0], episodes[first + lane, 1])
+        for feature in range(features.shape[1]):
+            if math.isnan(features[first + lane, feature]):
+                return feature
+            layout.ports[OBSERVATION + feature, lane] = features[first + lane, feature]
+    return -1
+
+
+@inline
+def give_results(layout: Layout, results: Results, member: int, first: int) -> None:
+    actions, standings = results
+    for entry in range(actions.shape[1]):
+        action = load(layout.ports, decision.action_row(layout) + entry)
+        store(actions[member, entry], first // WIDTH, action)
+    for row in range(standings.shape[1]):
+        store(standings[member, row], first // WIDTH, load(layout.standings, row))
+
+
+@inline
+def exchange(layout: Layout, carried: Any, first: int, inward: bool) -> None:
+    """Copy state[row, variable, neuron] to the lanes, or back."""
+    if carried is None:
+        return
+    neurons = layout.neurons
+    for lane in range(min(WIDTH, len(carried) - first)):
+        for variable in range(carried.shape[1]):
+            for neuron in range(carried.shape[2]):
+                row = first_row(neurons, layout.slots[neuron]) + carried_row(neurons, variable)
+                if inward:
+                    neurons.rows[row, lane] = carried[first + lane, variable, neuron]
+                else:
+                    carried[first + lane, variable, neuron] = neurons.rows[row, lane]
+
+
+def kernel_for(design: Design) -> Kernel:
+    return _kernel(step_of(type(design.neuron)))
 
 
 @cache
-def _classify_kernel(step: Callable[..., Any]) -> Kernel:
-    def classify(circuit: Any, features: Any, lots: Any, classes: Any, standings: Any) -> None:
-        blocks, kept = classes.shape[1] // WIDTH, 2 * standings.shape[1]
-        for block in range(blocks):
-            for lane in range(WIDTH):
-                row = min(block * WIDTH + lane, len(features) - 1)
-                begin_episode(circuit, lane, lots[row])
-                for feature in range(features.shape[1]):
-                    circuit.ports[OBSERVATION + feature, lane] = features[row, feature]
-            for network in range(len(classes)):
-                if not block or len(classes) > 1:
-                    for row in range(circuit.constants.shape[1]):
-                        store(circuit.tissue.weights, row, circuit.constants[network, row])
-                    for row in range(circuit.scalings.shape[1]):
-                        store(circuit.scaling, row, circuit.scalings[network, row])
-                decide(circuit, step)
-                winner = single(load(circuit.ports, action_row(circuit)))
-                store(classes, network * blocks + block, winner)
-                for row in range(kept):
-                    store(
-                        standings,
-                        (network * kept + row) * blocks + block,
-                        load(circuit.standings, row),
-                    )
+def _kernel(step: Callable[..., Any]) -> Kernel:
+    def decide_rows(layout: Any, features: Any, episodes: Any, carried: Any, results: Any) -> int:
+        """Move `episodes` and `carried` on, as `take_rows` allows. A lone member is seated."""
+        members = len(results.actions)
+        for first in range(0, len(features), WIDTH):
+            spoilt = take_rows(layout, features, episodes, first)
+            if spoilt >= 0:
+                return spoilt
+            exchange(layout, carried, first, True)
+            for member in range(members):
+                if members > 1:
+                    for row in range(layout.constants.shape[1]):
+                        store(layout.neurons.weights, row, layout.constants[member, row])
+                    for row in range(layout.scalings.shape[1]):
+                        store(layout.scaling, row, layout.scalings[member, row])
+                decision.decide(layout, step)
+                give_results(layout, results, member, first)
+            exchange(layout, carried, first, False)
+        for row in range(len(episodes)):
+            episodes[row, 1] += 1
+        return -1
 
-    return Kernel(classify, step)
+    return Kernel(decide_rows, step)

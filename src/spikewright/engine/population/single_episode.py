@@ -1,72 +1,60 @@
-"""One network's window with a lane for each cell: a lone episode would leave most lanes idle.
+"""One episode's window with a lane for each neuron, since most lanes would otherwise be idle."""
 
-Sums run in the same order as in `dynamics.advance`, so the spikes are the same.
-"""
-
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from spikewright.engine.compiler import hold, inline
-from spikewright.engine.lanes import WIDTH, load, rows, store
-from spikewright.engine.population.decision import count_spikes, send_pulses
-from spikewright.engine.population.dynamics import SPIKE, SYNAPTIC, Tissue, first_row, step_cells
-from spikewright.engine.population.layout import Circuit
-from spikewright.engine.primitives import lowest_bit, to_bits
+from spikewright.engine.compiler import Kernel, hold, inline
+from spikewright.engine.dynamics import Neurons, advance_blocks, first_row, in_blocks
+from spikewright.engine.lanes import WIDTH
+from spikewright.engine.population import decision
+from spikewright.engine.population.layout import Layout
+from spikewright.engine.population.rows import exchange, take_rows
+from spikewright.model.neurons import Neuron
 
-_MAX_CELLS = 1024  # The weights form a square matrix.
+
+def blocks_for(layout: Layout, neuron: Neuron) -> Neurons:
+    """The layout's slots, in blocks."""
+    neurons = layout.neurons
+    post = np.repeat(np.arange(neurons.size), np.diff(neurons.fan_in))
+    return in_blocks(neuron, neurons.size, neurons.origins // first_row(neurons, 1), post)
 
 
-def sheet_for(circuit: Circuit) -> Tissue:
-    """A tissue whose cells are blocks of the circuit's, and whose weights are [pre, block].
+@cache
+def single_kernel(step: Callable[..., Any]) -> Kernel:
+    def decide_once(layout: Any, features: Any, episodes: Any, carried: Any, blocks: Any) -> int:
+        """As `rows.decide_rows`, but it leaves the action in the layout's ports."""
+        spoilt = take_rows(layout, features, episodes, 0)
+        if spoilt < 0:
+            exchange(layout, carried, 0, True)
+            decision.open_window(layout)
+            _run_window(layout, blocks, step)
+            decision.decode(layout)
+            exchange(layout, carried, 0, False)
+            episodes[0, 1] += 1
+        return spoilt
 
-    It has none if the circuit is too large, or is being recorded.
-    """
-    tissue = circuit.tissue
-    suits = tissue.size <= _MAX_CELLS and not len(circuit.raster)
-    blocks = -(-tissue.size // WIDTH) * suits
-    stride = first_row(tissue, 1)
-    return tissue._replace(
-        size=blocks,
-        relays=0,
-        cells=rows(blocks * stride),
-        origins=(tissue.origins // stride * blocks).astype(np.uint32),
-        weights=rows(blocks * WIDTH * blocks),
-    )
+    return Kernel(decide_once, step)
 
 
 @inline
-def run_window(circuit: Circuit, sheet: Tissue, step: Any) -> None:
+def _run_window(layout: Layout, blocks: Neurons, step: Any) -> None:
     """As `decision.run_window`, for the first lane only."""
-    tissue, stride, params = circuit.tissue, first_row(sheet, 1), hold(sheet.params)
-    for cell in range(tissue.size):
-        block, lane = cell // WIDTH, cell % WIDTH
+    neurons, coding, stride = layout.neurons, layout.coding, first_row(blocks, 1)
+    for synapse in range(len(blocks.origins)):  # Borrowed weights change with each decision.
+        blocks.weights[0, blocks.origins[synapse]] = neurons.weights[synapse, 0]  # As if flat.
+    for slot in range(neurons.size):
         for row in range(stride):
-            sheet.cells[block * stride + row, lane] = tissue.cells[cell * stride + row, 0]
-        for synapse in range(tissue.fan_in[cell], tissue.fan_in[cell + 1]):
-            sheet.weights[sheet.origins[synapse] + block, lane] = tissue.weights[synapse, 0]
-    for remaining in range(circuit.coding.window, 0, -1):
-        send_pulses(sheet, circuit.coding, circuit.coding.window - remaining)
-        _deliver(sheet, params)
-        step_cells(sheet, params, step)
-        count_spikes(sheet, 0, circuit.coding, remaining)
-    for cell in range(tissue.size):
+            value = neurons.rows[slot * stride + row, 0]
+            blocks.rows[slot // WIDTH * stride + row, slot % WIDTH] = value
+    params = hold(blocks.params)
+    for now in range(coding.window):
+        decision.send_pulses(blocks, coding, now)
+        advance_blocks(blocks, params, step)
+        decision.count_spikes(blocks, 0, coding, coding.window - now)
+    for slot in range(neurons.size):
         for row in range(stride):
-            value = sheet.cells[cell // WIDTH * stride + row, cell % WIDTH]
-            tissue.cells[cell * stride + row, 0] = value
-
-
-@inline
-def _deliver(sheet: Tissue, params: Any) -> None:
-    for block in range(sheet.size):
-        row = first_row(sheet, block) + SYNAPTIC
-        synaptic = load(sheet.cells, row) * params.synaptic_decay
-        for sender in range(sheet.size):
-            spikes = first_row(sheet, sender) + SPIKE
-            fired = np.int64(to_bits(abs(load(sheet.cells, spikes)) > 0))
-            while fired:
-                lane = lowest_bit(fired)
-                fired &= fired - 1
-                weights = load(sheet.weights, (sender * WIDTH + lane) * sheet.size + block)
-                synaptic += weights * sheet.cells[spikes, lane]
-        store(sheet.cells, row, synaptic)
+            value = blocks.rows[slot // WIDTH * stride + row, slot % WIDTH]
+            neurons.rows[slot * stride + row, 0] = value

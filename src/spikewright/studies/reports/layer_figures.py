@@ -1,4 +1,4 @@
-"""The Q-learning paper's diagnostics of a deep agent."""
+"""The Q-learning paper's diagnostics of an agent."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.agents.diagnostics.diagnosis import Diagnosis, LayerDiagnosis, diagnose
-from spikewright.agents.evaluation import AgentLike
+from spikewright.agents.agent import AgentLike
+from spikewright.agents.diagnostics.diagnosis import Diagnosis, LayerDiagnosis
 from spikewright.studies.reports.canvas import COLOURS, FAINT, Figure, legend_below, panels, styled
+from spikewright.training.diagnosis import diagnose
 
 Source = AgentLike | Diagnosis
 

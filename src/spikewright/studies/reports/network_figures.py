@@ -6,12 +6,11 @@ import numpy as np
 from matplotlib.collections import PolyCollection
 from numpy.typing import NDArray
 
-from spikewright.agents.agent import Agent
-from spikewright.agents.diagnostics.diagnosis import Decision, busy_decision
-from spikewright.agents.evaluation import AgentLike, evaluate, loaded
-from spikewright.agents.rows import Classification
+from spikewright.agents.agent import Agent, AgentLike, loaded
+from spikewright.agents.diagnostics.decisions import Decision, busy_decision
+from spikewright.agents.evaluation import evaluate
 from spikewright.core.errors import SpikewrightError
-from spikewright.engine.network import Network
+from spikewright.model.layers import Sparse
 from spikewright.studies.reports.canvas import (
     FAINT,
     NEGATIVE,
@@ -23,24 +22,41 @@ from spikewright.studies.reports.canvas import (
     short,
     styled,
 )
+from spikewright.tasks.scores import Classification
 
 _SYNAPSES, _NAMED, _RASTER_ROWS, _TRACES = 400, 40, 64, 6
 _MARK = np.array([(-0.2, -0.4), (0.2, -0.4), (0.2, 0.4), (-0.2, 0.4)])
 
 
+def graphs(agent: Agent) -> list[Sparse]:
+    """The layers whose wiring is worth a drawing."""
+    return [layer for layer in agent.network.layers if isinstance(layer, Sparse)]
+
+
 @styled
 def network(agent: AgentLike) -> Figure:
-    """An evolved network. Of many synapses, only the strongest are drawn."""
-    agent = loaded(agent)
-    design, net = agent.design, agent.network
-    if not isinstance(net, Network):
+    """Each sparse layer, such as an evolved network. Only the strongest synapses are drawn."""
+    design, layers = (agent := loaded(agent)).design, graphs(agent)
+    if not layers:
         raise SpikewrightError("only an evolved network is drawn as a graph; use inspect")
-    places, features = _layout(agent, net), design.observations.size
-    figure, (axes,) = panels(
-        1, height=float(np.clip(1.6 + 0.2 * max(features, design.outputs), 3.4, 9))
-    )
+    table, features = design.observations.table, design.observations.size
+    height = float(np.clip(1.6 + 0.2 * max(features, design.outputs), 3.4, 9))
+    figure, axes = panels(len(layers), 1, height=height)
+    for own, layer in zip(axes, layers, strict=True):
+        places = _draw_graph(own, layer)
+        if layer is agent.network.layers[0] and layer.inputs % features == 0:
+            names = table.features if table else [f"feature {n}" for n in range(features)]
+            _name(own, places[layer.groups["inputs"]], names, -1)
+        if layer is agent.network.layers[-1]:
+            _name(own, places[layer.groups["outputs"]], _output_names(agent), 1)
+    legend_below(figure)
+    return figure
+
+
+def _draw_graph(axes: Any, net: Sparse) -> NDArray[np.float64]:
+    places, synapses = _layout(net), len(net.weights)
     strongest = np.argsort(np.abs(net.weights))[-_SYNAPSES:]
-    usual = np.quantile(np.abs(net.weights), 0.95) if net.synapses else 1
+    usual = np.quantile(np.abs(net.weights), 0.95) if synapses else 1
     sizes = np.minimum(np.abs(net.weights) / usual, 1)
     for synapse in strongest:
         start, end, size = (
@@ -71,30 +87,25 @@ def network(agent: AgentLike) -> Figure:
                     **look,
                 },
             )
-    dots = np.full(net.neurons, 45.0)
-    dots[: design.inputs] = min(45, 40_000 / design.inputs**2)
+    dots = np.full(net.size, 45.0)
+    dots[: net.inputs] = min(45, 40_000 / net.inputs**2)
     axes.scatter(*places.T, dots, "white", edgecolors="#333333", linewidths=0.8, zorder=3)
-    table, choices = design.observations.table, design.outputs // design.group
-    inputs = table.features if table else [f"feature {n}" for n in range(features)]
-    _name(axes, places[: design.inputs], inputs, -1)
-    _name(axes, places[design.inputs :][: design.outputs], _output_names(agent)[:choices], 1)
     for label, colour in (("Excitatory", POSITIVE), ("Inhibitory", NEGATIVE)):
         axes.plot([], [], "-", color=colour, label=label)
-    shown = f"the {_SYNAPSES} strongest of " * (net.synapses > _SYNAPSES)
+    shown = f"the {_SYNAPSES} strongest of " * (synapses > _SYNAPSES)
     axes.set(
-        title=f"{net.neurons} neurons, and {shown}{net.synapses} synapses",
+        title=f"{net.size} neurons, and {shown}{synapses} synapses",
         xlim=(-0.03, 1.03),
         ylim=(1, 0),
     )
     axes.axis("off")
-    legend_below(figure)
-    return figure
+    return places
 
 
 @styled
 def raster(source: AgentLike | Decision) -> Figure:
     """The spikes of one decision. Of a large layer, evenly spaced neurons are shown."""
-    groups, *_, first = _decision(source)
+    groups = _decision(source).groups
     heights = [min(each.shape[1], 24) + 3 for each in groups.values()]
     figure, axes = panels(
         len(groups),
@@ -107,7 +118,7 @@ def raster(source: AgentLike | Decision) -> Figure:
         shown = spikes[:, :: -(-spikes.shape[1] // _RASTER_ROWS)]
         for sign, colour, label in ((1, POSITIVE, "+1"), (-1, NEGATIVE, "\u22121")):
             steps, neurons = np.nonzero(shown * sign > 0)
-            corners = np.column_stack([steps + first, neurons])[:, None] + _MARK
+            corners = np.column_stack([steps + 1, neurons])[:, None] + _MARK
             own.add_collection(
                 PolyCollection(corners, color=colour, linewidth=0, label=f"Spike of {label}")
             )
@@ -118,7 +129,7 @@ def raster(source: AgentLike | Decision) -> Figure:
         )
         own.set(
             ylim=(shown.shape[1] - 0.3, -0.7),
-            xlim=(first - 0.5, first + len(spikes) - 0.5),
+            xlim=(0.5, len(spikes) + 0.5),
             yticks=[],
         )
         own.set_ylabel(f"{name.capitalize()}\n({count})", rotation=0, ha="right", va="center")
@@ -133,20 +144,19 @@ def raster(source: AgentLike | Decision) -> Figure:
 def potentials(source: AgentLike | Decision) -> Figure:
     """The state of the last neurons after each step of one decision, such as v and u."""
     decision = _decision(source)
-    group = list(decision.groups)[-1].removesuffix("s").capitalize()
+    last, spikes = list(decision.groups.items())[-1]
+    group = last.removesuffix("s").capitalize()
     figure, axes = panels(
         len(decision.states), 1, height=1.9 + 0.6 * (len(decision.states) == 1), sharex=True
     )
-    steps = decision.first_step + np.arange(len(decision.fired))
+    steps = 1 + np.arange(len(spikes))
     names = ["Potential", "Adaptation", *(f"State {n + 1}" for n in range(2, len(axes)))]
     for own, states, name in zip(axes, decision.states, names, strict=False):
         for neuron, values in enumerate(states.T[:_TRACES]):
             own.plot(steps, values, label=f"{group}, neuron {neuron}")
         own.set_ylabel(name)
     # The reset hides a spike in the potential, so each is marked above.
-    for neuron, (line, fired) in enumerate(
-        zip(list(axes[0].lines), decision.fired.T, strict=False)
-    ):
+    for neuron, (line, fired) in enumerate(zip(list(axes[0].lines), spikes.T, strict=False)):
         for marker, chosen in (("^", fired > 0), ("v", fired < 0)):
             axes[0].plot(
                 steps[chosen],
@@ -198,15 +208,15 @@ def _decision(source: AgentLike | Decision) -> Decision:
     return source if isinstance(source, Decision) else busy_decision(source)
 
 
-def _layout(agent: Agent, net: Network) -> NDArray[np.float64]:
+def _layout(net: Sparse) -> NDArray[np.float64]:
     """[neuron, x or y]. A hidden neuron stands as far right as its shortest way from the inputs."""
-    inputs, first_hidden = agent.design.inputs, agent.design.inputs + agent.design.outputs
-    depth = np.where(np.arange(net.neurons) < inputs, 0, -1)
+    inputs, first_hidden = net.inputs, net.ports
+    depth = np.where(np.arange(net.size) < inputs, 0, -1)
     while (new := net.post[(depth[net.pre] == depth.max()) & (depth[net.post] < 0)]).size:
         depth[new] = depth.max() + 1
     depth[first_hidden:] = depth[first_hidden:].clip(min=1)
     depth[inputs:first_hidden] = depth[first_hidden:].max(initial=0) + 1
-    places = np.column_stack([depth / depth[inputs], np.zeros(net.neurons)])
+    places = np.column_stack([depth / max(depth.max(), 1), np.zeros(net.size)])
     for column in np.unique(depth):
         own = depth == column
         places[own, 1] = (np.arange(own.sum()) + 0.5) / own.sum()

@@ -1,7 +1,5 @@
-"""A run or a study as one HTML file that needs nothing else."""
+"""What the report of a run or of a study holds, as one HTML file that needs nothing else."""
 
-import dataclasses
-import os
 import re
 from collections.abc import Callable, Iterator
 from importlib import resources
@@ -12,12 +10,11 @@ import jinja2
 import tomli_w
 
 from spikewright.agents import costs
-from spikewright.agents.diagnostics.diagnosis import busy_decision, diagnose
+from spikewright.agents.diagnostics.decisions import busy_decision
 from spikewright.agents.evaluation import inspect
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.studies import tables
-from spikewright.studies.commands import Study
 from spikewright.studies.folder import STUDY_FILE
 from spikewright.studies.reports import (
     canvas,
@@ -27,9 +24,11 @@ from spikewright.studies.reports import (
     training_figures,
 )
 from spikewright.studies.reports.canvas import FORMATS, Figure
+from spikewright.studies.study import Study
 from spikewright.studies.tables import Grid
 from spikewright.tasks.paths import without_folders
 from spikewright.tasks.source import Factory
+from spikewright.training.diagnosis import diagnose
 from spikewright.training.run.folder import Run, is_run
 
 
@@ -42,31 +41,11 @@ class Plate(NamedTuple):
 Part = Plate | Grid | str
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    path: Path
-    figures: list[Path]
-
-    def summary(self) -> dict[str, Any]:
-        return {"report": str(self.path), "figures": list(map(str, self.figures)) or None}
-
-
-def report(
-    folder: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
-    *,
-    figures: str | os.PathLike[str] | None = None,
-    figure_format: str = "pdf",
-    env: str | Factory | None = None,
-) -> Report:
-    """Write the report on a run or a study, by default to `report.html` in its folder.
-
-    `figures` is a folder that also gets each figure as a file.
-    """
+def write(
+    folder: Any, page: Path, figures: Any, figure_format: str, env: str | Factory | None
+) -> list[Path]:
+    """The result is the files of the figures."""
     source = storage.user_path(folder)
-    page = source / "report.html" if out is None else storage.user_path(out)
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise SpikewrightError(f"a report is HTML, so {page.name} should end in .html")
     if figure_format not in FORMATS:
         raise unknown("figure format", figure_format, FORMATS)
     if is_run(source):
@@ -95,11 +74,11 @@ def report(
         files.append(storage.user_path(figures or "") / f"{name}.{figure_format}")
         files[-1].parent.mkdir(parents=True, exist_ok=True)
         storage.write_atomically(files[-1], canvas.render(plate.figure, figure_format))
-    return Report(page.absolute(), files)
+    return files
 
 
 def _of_run(run: Run, env: str | Factory | None) -> Iterator[Part]:
-    progress, is_deep = run.progress, run.experiment.method.name == "dqn"
+    progress, metrics = run.progress, run.metrics
     if progress.score is None:
         yield "This run has not finished."
     summary = run.summary() | (inspect(run).summary() if progress.score is not None else {})
@@ -121,22 +100,22 @@ def _of_run(run: Run, env: str | Factory | None) -> Iterator[Part]:
     if progress.score is not None:
         rows = [[heading, tables.number(summary[name])] for name, heading in costs.SHOWN.items()]
         yield Grid("Size, and the cost of a decision", ["Figure", "Value"], rows)
-    if run.metrics:
+    if metrics:
         yield _plate(
             "Learning",
             training_figures.learning_curves,
             run,
             "Each candidate for champion is scored on the same validation episodes or rows.",
         )
-        if not is_deep:
+        if "species" in metrics[-1]:
             yield _plate("Species and size", training_figures.evolution, run)
-        elif "layers" in run.metrics[-1]:
+        if "layers" in metrics[-1]:
             yield _plate("Gradients and thresholds", training_figures.layer_history, run)
     if progress.classification:
         yield _plate("Confusion matrix", network_figures.confusion_matrix, progress.classification)
     if progress.champion_score is None:
         return
-    if not is_deep:
+    if network_figures.graphs(run.agent):
         yield _plate(
             "Network",
             network_figures.network,
@@ -161,7 +140,7 @@ def _in_play(run: Run, env: str | Factory | None) -> Iterator[Part]:
         decision,
         "The last neurons' state after each step of that decision. Triangles mark their spikes.",
     )
-    if design.is_deep:
+    if len(run.agent.network.layers) > 1:  # These set layers side by side.
         diagnosis = diagnose(run, env=env)
         yield _plate("Currents and potentials", layer_figures.distributions, diagnosis)
         yield _plate("Mean and variance", layer_figures.membrane_moments, diagnosis)

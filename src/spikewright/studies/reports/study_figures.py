@@ -8,7 +8,6 @@ import numpy as np
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies.analysis import by_cell
-from spikewright.studies.commands import Study
 from spikewright.studies.plan import Cell
 from spikewright.studies.reports.canvas import (
     COLOURS,
@@ -19,6 +18,7 @@ from spikewright.studies.reports.canvas import (
     short,
     styled,
 )
+from spikewright.studies.study import Study
 
 Folder = str | os.PathLike[str]
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies.analysis import by_cell
-from spikewright.studies.commands import Study
 from spikewright.studies.reports.canvas import COLOURS, Figure, legend_below, panels, styled
 from spikewright.studies.reports.study_figures import MAX_CELLS, by_task
+from spikewright.studies.study import Study
 from spikewright.training.run.folder import Run, is_run
 
 Folder = str | os.PathLike[str]
@@ -101,7 +101,8 @@ def _curves_of_study(study: Study) -> Figure:
         kinds = {
             (each[0].experiment.method.measure, _measure(each[0])) for each in runs.values() if each
         }
-        across = "generation" if all(name == "fitness" for name, _ in kinds) else "steps"
+        units = {each[0].experiment.method.unit for each in runs.values() if each}
+        across = "generation" if units == {"generation"} else "steps"
         # Where the cells train by different measures, only their champions' can share an axis.
         name, measure = kinds.pop() if len(kinds) == 1 else ("champion_score", "")
         for label, each in runs.items():

@@ -9,16 +9,14 @@ from typing import Any
 
 from pydantic import Field
 
-from spikewright.agents.agent import Agent
-from spikewright.agents.diagnostics.diagnosis import spike_groups
-from spikewright.agents.episodes import environment_of
-from spikewright.agents.evaluation import AgentLike, loaded
+from spikewright.agents.activity import environment_of
+from spikewright.agents.agent import Agent, AgentLike, loaded
+from spikewright.agents.diagnostics.decisions import Decision
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError, import_extra
 from spikewright.core.seeds import Seed, episode_seeds
 from spikewright.core.settings import Settings
-from spikewright.engine.controller import controller_for
-from spikewright.studies.reports.film import SIZE, Film
+from spikewright.engine.dispatch import controller_for
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.episodes import play_episode
 from spikewright.tasks.source import Factory, named_source
@@ -70,8 +68,10 @@ def watch(
         raise SpikewrightError("a classifier plays no episodes; `report` shows its spikes")
     ffmpeg, controller = (
         import_extra("imageio_ffmpeg", "video"),
-        controller_for(agent.cohort(), record=True),
+        controller_for(agent.population, record=True),
     )
+    from spikewright.studies.reports.film import SIZE, Film
+
     (episode,) = episode_seeds(shoot.seed, "test", 1).tolist()
     file.parent.mkdir(parents=True, exist_ok=True)
     with _rendering(agent, env) as task, storage.drafting(file) as draft:
@@ -88,9 +88,10 @@ def watch(
             film = Film(agent.design)
 
             def act(observation: Any) -> Any:
-                action = controller.act(observation)
+                record = controller.record([observation])
+                action = record.actions[0]
                 scene = task.env.render() if task.env.render_mode == "rgb_array" else None
-                spikes = spike_groups(agent.design, controller)
+                spikes = Decision.of(agent.network, record).groups
                 writer.send(film.frame(scene, observation, spikes, action))
                 return action
 

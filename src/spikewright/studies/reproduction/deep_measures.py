@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.agents.diagnostics.diagnosis import LayerDiagnosis, diagnose
-from spikewright.agents.episodes import Evaluation
+from spikewright.agents.diagnostics.diagnosis import LayerDiagnosis
 from spikewright.agents.evaluation import evaluate
 from spikewright.model.decoders import Greedy
 from spikewright.studies.reproduction.protocol import Row
+from spikewright.tasks.scores import Evaluation
+from spikewright.training.diagnosis import diagnose
 from spikewright.training.run.folder import Run
 
 _POINTS = 25
@@ -17,7 +18,10 @@ _THRESHOLDS = ("threshold", "negative_threshold")
 
 
 def measure(run: Run) -> Row:
-    row, design = _of_training([each for each in run.metrics if "layers" in each]), run.agent.design
+    """Nothing, for a run whose metrics follow no layers."""
+    if not (blocks := [each for each in run.metrics if "layers" in each]):
+        return {}
+    row, design = _of_training(blocks), run.agent.design
     layers = diagnose(run).layers if design.neuron.spiking else []
     row |= _of_spikes(layers) if layers else {}
     if design.observations.kind == "screen":

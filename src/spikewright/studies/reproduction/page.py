@@ -26,11 +26,6 @@ def markdown(
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def runs_left(outcome: Outcome) -> int:
-    arm, finished = outcome.arm, len(outcome.values("score"))
-    return 0 if finished >= arm.seeds else arm.seeds - finished + arm.trials - len(outcome.trials)
-
-
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
@@ -46,8 +41,8 @@ def _compute(paper: str, outcomes: dict[str, Outcome]) -> Section:
     for name, members in groupby(sorted(outcomes.values(), key=group), group):
         own = list(members)
         made = [run for each in own for run in (*each.trials, *each.runs)]
-        used, left = sum(run.get("seconds", 0) for run in made), sum(map(runs_left, own))
-        projected = duration(sum(runs_left(each) * each.arm.seconds for each in own))
+        used, left = sum(run.get("seconds", 0) for run in made), sum(each.runs_left for each in own)
+        projected = duration(sum(each.runs_left * each.arm.seconds for each in own))
         rest = (
             [f"{left:,}", projected, f"`spikewright reproduce {paper} --only {name}/ --out DIR`"]
             if left

@@ -44,6 +44,11 @@ class Outcome(NamedTuple):
     runs: list[Row]
     trials: list[Row]
 
+    @property
+    def runs_left(self) -> int:
+        arm, finished = self.arm, len(self.values("score"))
+        return 0 if finished >= arm.seeds else arm.seeds - finished + arm.trials - len(self.trials)
+
     def values(self, name: str) -> list[Any]:
         return [run[name] for run in self.runs if name in run]
 

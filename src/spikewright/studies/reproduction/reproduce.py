@@ -10,15 +10,11 @@ from typing import Any
 
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError, require_extra, unknown
-
-require_extra("report", "matplotlib", "optuna")
-
-from spikewright.studies import coordinator
-from spikewright.studies.commands import Study
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute
-from spikewright.studies.reproduction import page, results, verdicts
+from spikewright.studies.reproduction import results
 from spikewright.studies.reproduction.protocol import Arm, Outcome, Protocol
+from spikewright.studies.study import Study
 from spikewright.training.experiment import assign, plain
 
 PAPERS = {"neuron-coding": "evolution_claims", "ternary-dqn": "q_learning_claims"}
@@ -38,8 +34,8 @@ class Reproduction:
                 "scores": each.values("score"),
                 "champion_scores": each.values("champion_score"),
                 "failed": sum("error" in run for run in (*each.trials, *each.runs)),
-                "runs_left": page.runs_left(each),
-                "projected_seconds": page.runs_left(each) * each.arm.seconds,
+                "runs_left": each.runs_left,
+                "projected_seconds": each.runs_left * each.arm.seconds,
             }
             for each in self.outcomes
         ]
@@ -74,6 +70,10 @@ def reproduce(
     `seeds`, `trials` and `settings` replace the protocol's. `out` gets the runs, a result file for
     each arm, and `results.md`. An arm whose result file is complete is not run again.
     """
+    require_extra("report", "matplotlib", "optuna")
+    from spikewright.studies import coordinator
+    from spikewright.studies.reproduction import page, verdicts
+
     protocol, compute = (
         protocol_of(paper),
         Compute(workers=workers, cluster=cluster, threads=threads),
@@ -91,7 +91,7 @@ def reproduce(
     if dry_run:
         return Reproduction(outcomes, None)
     open_arms = {
-        folder / "studies" / each.arm.name: each.arm for each in outcomes if page.runs_left(each)
+        folder / "studies" / each.arm.name: each.arm for each in outcomes if each.runs_left
     }
 
     def record(study: Study) -> None:

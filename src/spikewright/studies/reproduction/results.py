@@ -6,9 +6,9 @@ from typing import Any
 
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
-from spikewright.studies.commands import Study
 from spikewright.studies.reproduction.deep_measures import measure
 from spikewright.studies.reproduction.protocol import Arm, Outcome, Row
+from spikewright.studies.study import Study
 from spikewright.tasks.paths import without_folders
 from spikewright.training.experiment import assign
 from spikewright.training.resolving import Resolver
@@ -59,8 +59,8 @@ def write(folder: Path, arm: Arm, study: Study) -> None:
         rows[number] = {kind: number, **{name: figures[name] for name in _KEPT if name in figures}}
         if not figures:
             rows[number]["error"] = without_folders(record.result.error)
-        elif (run := Run(study.path / record.name)).experiment.method.name == "dqn":
-            rows[number] |= measure(run)
+        else:
+            rows[number] |= measure(Run(study.path / record.name))
     header = _header(arm) | {"resolved": _resolved(arm)}
     lines = [header, *(_rounded(own[n]) for own in (trials, runs) for n in sorted(own))]
     _file(folder, arm).parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def _header(arm: Arm) -> Row:
 def _resolved(arm: Arm) -> Row:
     """Every setting, since a preset or a default may change under the same arm."""
     with Resolver(None, threads=1) as resolver:
-        experiment = resolver.check(assign({"task": arm.task}, arm.settings))
+        experiment = resolver.resolve(assign({"task": arm.task}, arm.settings)).experiment
     parts = {k: v for k, v in experiment.describe().items() if isinstance(v, dict)}
     return {f"{part}.{k}": json.dumps(v) for part, own in parts.items() for k, v in own.items()}
 

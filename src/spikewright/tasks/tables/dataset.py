@@ -9,11 +9,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+
+from spikewright.core.errors import SpikewrightError, require_extra
+
+require_extra("tables", "pyarrow", "sklearn", "chardet")
+
 import pyarrow
 from numpy.typing import NDArray
 
 from spikewright.core import storage
-from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format, Schema, Table, bundled_name
 from spikewright.model.spaces import MAX_CHOICES
 from spikewright.tasks.tables.capitals import categories_of

@@ -1,7 +1,7 @@
 """The ways to train an agent."""
 
 from spikewright.training.methods.base import Method, Trainer
-from spikewright.training.methods.dqn.settings import DQN
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.dqn.method import DQN
+from spikewright.training.methods.neat.method import NEAT
 
 __all__ = ["DQN", "NEAT", "Method", "Trainer"]

@@ -42,7 +42,7 @@ class Trainer(Protocol):
     def agent(self) -> "Agent":
         """The last round's best guess."""
 
-    def charge(self, agent: "Agent") -> float:
+    def penalty(self, agent: "Agent") -> float:
         """What its size takes off an agent's validation score."""
 
     def state(self) -> "Arrays":
@@ -58,6 +58,8 @@ class Method(Named):
     """What the metrics call a round."""
     measure: ClassVar[str]
     """What they call its score on training episodes."""
+    learns_from_rows: ClassVar[bool] = False
+    """Whether it takes tables."""
     screens_candidates: ClassVar[bool] = False
     """Whether a validation ends as soon as its candidate looks unable to beat the champion."""
 

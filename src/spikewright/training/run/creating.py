@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from spikewright.agents.agent import AGENT_FILE
+from spikewright.agents.file import AGENT_FILE
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.source import Factory

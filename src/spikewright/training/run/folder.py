@@ -10,13 +10,14 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from spikewright.agents.agent import AGENT_FILE, Agent, load
-from spikewright.agents.rows import Classification
+from spikewright.agents.agent import Agent, load
+from spikewright.agents.file import AGENT_FILE, unpack
 from spikewright.core import journal, storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
 from spikewright.model.design import Design
 from spikewright.tasks.behaviour import Behaviour
+from spikewright.tasks.scores import Classification
 from spikewright.tasks.source import Factory
 from spikewright.training.experiment import Experiment, read_draft
 
@@ -146,7 +147,7 @@ class Run:
                 }
                 for part in ("trainer.", "champion.")
             )
-            agent = Agent.restore(header["champion"], champion) if champion else None
+            agent = Agent(**unpack(header["champion"], champion)) if champion else None
             progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
             if length < 0 or progress.rounds > experiment.method.rounds - (not progress.stopped):
                 raise ValueError("its counts are out of range")

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, Self
 
-from spikewright.agents.agent import AGENT_FILE, Agent
+from spikewright.agents.agent import Agent
+from spikewright.agents.file import AGENT_FILE, pack
 from spikewright.core import journal, storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.training.methods.base import Trainer
@@ -79,7 +80,7 @@ class RunWriter:
             file.flush()
             os.fsync(file.fileno())
         self._pending.clear()
-        description, arrays = champion.state() if champion else (None, {})
+        description, arrays = pack(vars(champion)) if champion else (None, {})
         header = {
             "experiment": self.run.experiment.describe(),
             "design": checkpoint.design.describe(),

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from spikewright.core.seeds import episode_seeds
 from spikewright.core.storage import Arrays
-from spikewright.engine.preprocessing import sensor_for
+from spikewright.engine.preprocessing import preprocessing
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
-from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.episodes import Env, failure, unfit_reward
+from spikewright.tasks.task import Task
 from spikewright.training.methods.dqn.replay import Replay
-from spikewright.training.methods.dqn.settings import DQN
+from spikewright.training.methods.dqn.settings import DQNSettings
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
@@ -37,16 +37,16 @@ class _Episode:
 class Actors:
     def __init__(
         self,
-        settings: DQN,
+        settings: DQNSettings,
         design: Design,
         scaling: Scaling,
-        task: EnvironmentTask,
+        task: Task,
         replay: Replay,
         seed: int,
     ) -> None:
         self._settings, self._replay, self._seed, self._limit = settings, replay, seed, task.limit
         self._design = design
-        self._sensor, self._action = sensor_for(design, scaling), design.actions.listed()
+        self._preprocessing, self._action = preprocessing(design, scaling), design.actions.listed()
         self._envs = task.copies(settings.environments)
         self._episodes: list[_Episode] = []
         self._begun = 0
@@ -86,7 +86,7 @@ class Actors:
 
     def restore(self, state: Arrays, scaling: Scaling) -> None:
         """After the replay has been restored."""
-        self._sensor = sensor_for(self._design, scaling)
+        self._preprocessing = preprocessing(self._design, scaling)
         replay, self._begun = self._replay, int(state["begun"])
         self._latest[:] = state["latest"]
         if ((self._latest < replay.first) | (self._latest >= replay.end)).any():
@@ -121,7 +121,7 @@ class Actors:
             self._count_lives(episode, info)
         except Exception as error:
             raise failure(error, 0, episode.seed) from error
-        return episode, self._sensor.read(observation)
+        return episode, self._preprocessing.read(observation)
 
     def _advance(self, episode: _Episode, choice: int) -> tuple[NDArray[Any], float, bool, bool]:
         """The frame and the reward, and whether the episode has terminated or is over at all."""
@@ -136,7 +136,7 @@ class Actors:
         episode.actions.append(choice)
         episode.total += reward
         over = terminated or truncated or len(episode.actions) >= self._limit
-        return self._sensor.read(observation), reward, bool(terminated), bool(over)
+        return self._preprocessing.read(observation), reward, bool(terminated), bool(over)
 
     def _count_lives(self, episode: _Episode, info: dict[str, Any]) -> None:
         if self._settings.life_loss_ends:

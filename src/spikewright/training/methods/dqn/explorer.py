@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.storage import Arrays
-from spikewright.training.methods.dqn.settings import DQN
+from spikewright.training.methods.dqn.settings import DQNSettings
 
 Choices = NDArray[np.int64]
 
@@ -19,7 +19,7 @@ _SEARCHING_EPSILON = 0.5
 
 
 class Explorer:
-    def __init__(self, settings: DQN, actions: int) -> None:
+    def __init__(self, settings: DQNSettings, actions: int) -> None:
         self._settings, self._actions = settings, actions
         self._held = np.zeros((2, settings.environments), np.int64)  # An action, and for how long.
         self._returns: list[float] = []

@@ -16,7 +16,7 @@ from spikewright.nn import SpikingQNetwork
 from spikewright.nn.layers import SpikingLayer
 from spikewright.training.methods.dqn.devices import Graph, Mirror
 from spikewright.training.methods.dqn.replay import Batch, Replay
-from spikewright.training.methods.dqn.settings import DQN
+from spikewright.training.methods.dqn.settings import DQNSettings
 
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
@@ -25,7 +25,7 @@ class Learner:
     """Each network's parameters are views of one vector, so one call updates or copies them all."""
 
     def __init__(
-        self, settings: DQN, network: SpikingQNetwork, replay: Replay, device: torch.device
+        self, settings: DQNSettings, network: SpikingQNetwork, replay: Replay, device: torch.device
     ) -> None:
         self.settings, self.replay, self.device = settings, replay, device
         self.online = network.to(device)

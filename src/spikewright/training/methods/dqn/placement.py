@@ -18,13 +18,13 @@ from spikewright.training.methods.dqn.devices import training_mode
 from spikewright.training.methods.dqn.health import first_rate
 from spikewright.training.methods.dqn.learner import Learner, in_order
 from spikewright.training.methods.dqn.replay import Replay
-from spikewright.training.methods.dqn.settings import DQN
+from spikewright.training.methods.dqn.settings import DQNSettings
 
 _SHAPE, _FRAMES = (2, 9, 9), 16
 _TOLERANCE = 0.05  # A last digit may move a rare spike. A fault moves far more.
 
 
-def choose_device(settings: DQN, design: Design) -> tuple[torch.device, claims.Claim | None]:
+def choose_device(settings: DQNSettings, design: Design) -> tuple[torch.device, claims.Claim | None]:
     """The device, and for a GPU the claim that sends the next run to another."""
     name = settings.device
     # A network for vectors is so small that a GPU would mostly wait.
@@ -58,7 +58,7 @@ def _name_on_host(index: int) -> str:
     return "".join(shown[index : index + 1]).strip() or str(index)
 
 
-def _fault(settings: DQN, design: Design, device: torch.device) -> str | None:
+def _fault(settings: DQNSettings, design: Design, device: torch.device) -> str | None:
     """How a small network's Q-values and update there differ from plain PyTorch's on the CPU."""
     with training_mode(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -76,7 +76,7 @@ def _fault(settings: DQN, design: Design, device: torch.device) -> str | None:
     return None
 
 
-def _small_network(settings: DQN, design: Design, frames: Tensor) -> SpikingQNetwork:
+def _small_network(settings: DQNSettings, design: Design, frames: Tensor) -> SpikingQNetwork:
     network = SpikingQNetwork(
         _SHAPE,
         3,
@@ -99,7 +99,7 @@ def _small_network(settings: DQN, design: Design, frames: Tensor) -> SpikingQNet
 
 
 def _results(
-    settings: DQN, network: SpikingQNetwork, frames: Tensor, device: torch.device
+    settings: DQNSettings, network: SpikingQNetwork, frames: Tensor, device: torch.device
 ) -> list[Tensor]:
     replay = Replay(_FRAMES, _SHAPE, "u1", stack=1)
     for number, frame in enumerate(frames.numpy()):

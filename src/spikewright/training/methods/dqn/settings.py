@@ -2,11 +2,11 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator, model_validator
 
-from spikewright.core.errors import SpikewrightError, import_extra
+from spikewright.core.errors import SpikewrightError
 from spikewright.model.decoders import Decoder
 from spikewright.model.design import MAX_WINDOW, Design
 from spikewright.model.encoders import Bernoulli, Direct, Encoder
@@ -15,10 +15,7 @@ from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, FrameSize, FrameStack
 from spikewright.model.spaces import Actions, Observations
 from spikewright.model.surrogates import Surrogate
-from spikewright.training.methods.base import Method, Trainer
-
-if TYPE_CHECKING:
-    from spikewright.tasks.task import Task
+from spikewright.training.methods.base import Method
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
@@ -75,10 +72,7 @@ _RANGES = {
 }
 
 
-class DQN(Method):
-    """Learn each action's value with a deep network, from replayed experience."""
-
-    name: ClassVar[str] = "dqn"
+class DQNSettings(Method):
     unit: ClassVar[str] = "block"
     measure: ClassVar[str] = "return"
     screens_candidates: ClassVar[bool] = True
@@ -238,16 +232,3 @@ class DQN(Method):
     @property
     def rounds(self) -> int:
         return math.ceil(self.steps / self.block)
-
-    def start(self, design: Design, task: "Task", seed: int) -> Trainer:
-        if self.warm_up > self.steps - self.update_every:
-            raise SpikewrightError(
-                f"{self.steps:,} steps end before the first update; "
-                "raise steps, or lower learning_starts"
-            )
-        import_extra("torch", "dqn")
-        from spikewright.tasks.environment import EnvironmentTask
-        from spikewright.training.methods.dqn.trainer import QLearning
-
-        assert isinstance(task, EnvironmentTask)
-        return QLearning(self, design, task, seed)

@@ -12,13 +12,15 @@ from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import stream
 from spikewright.core.storage import Arrays, flatten, require_like, unflatten
+from spikewright.engine.network import Network
 from spikewright.model.architecture import light_layers
+from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
 from spikewright.model.encoders import Bernoulli, Direct, LayerInput
-from spikewright.model.layers import FeedForward, as_image
+from spikewright.model.layers import as_image
 from spikewright.model.scaling import Scaling, spanning_scaling
 from spikewright.nn import SpikingConv2d, SpikingQNetwork
-from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.task import Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.dqn.actors import Actors
 from spikewright.training.methods.dqn.claims import Claim, Use
@@ -34,7 +36,7 @@ from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.memory import reserve
 from spikewright.training.methods.dqn.placement import choose_device
 from spikewright.training.methods.dqn.replay import Replay
-from spikewright.training.methods.dqn.settings import DQN
+from spikewright.training.methods.dqn.settings import DQNSettings
 
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
@@ -46,7 +48,7 @@ _this_thread = threading.local()
 
 
 class QLearning:
-    def __init__(self, settings: DQN, design: Design, task: EnvironmentTask, seed: int) -> None:
+    def __init__(self, settings: DQNSettings, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
         self.steps, self.updates, self.reward_scale = 0, 0, 1.0
         self.widening = 0.0
@@ -58,7 +60,7 @@ class QLearning:
         usual = first_rate(design.neuron)  # This also refuses a step that has no gradient.
         self._first_rate, network = settings.firing_rate or usual, self._network()
         saved = network.export()
-        saved.require_size(design.window)
+        saved.require_design(design)
         device, gpu = choose_device(settings, design)
         self.journal = Replay(
             self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
@@ -96,9 +98,10 @@ class QLearning:
         with training_mode():
             network = self.learner.average.export(1 / self.reward_scale)
         scaling, source = self.scaling.then(self.learner.scaling), self.task.source
-        return Agent(self.design, scaling, network, source, advantage_learning=self.widening)
+        calibration = Calibration(advantage_learning=self.widening)
+        return Agent(self.design, scaling, network, source).calibrated(calibration)
 
-    def charge(self, agent: Agent) -> float:
+    def penalty(self, agent: Agent) -> float:
         return 0.0
 
     def state(self) -> Arrays:
@@ -215,8 +218,8 @@ class QLearning:
         # Each step adds an entry, and so does each episode.
         return min(settings.replay, settings.steps + settings.steps // 8 + least)
 
-    def _reserve_update(self, saved: FeedForward) -> Claim:
-        neurons = saved.neurons - math.prod(saved.shape)
+    def _reserve_update(self, saved: Network) -> Claim:
+        neurons = saved.neurons - self.design.inputs
         weights = sum(layer.weights.size for layer in saved.layers)
         needed = 4 * (self.settings.batch_size * self.design.window * neurons + _COPIES * weights)
         return reserve(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.settings import NEATSettings
 
 _ELITE_SPECIES = 5
 
@@ -24,7 +24,7 @@ def choose_parents(
     parents: list[NDArray[np.intp]],
     quotas: NDArray[np.int64],
     ranking: NDArray[np.intp],
-    settings: NEAT,
+    settings: NEATSettings,
     rng: np.random.Generator,
 ) -> Lineage:
     """`parents` holds each species' candidates, best first, and `quotas` its number of places."""

@@ -6,15 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.core.seeds import episode_seeds, stream
-from spikewright.engine import classifying
-from spikewright.engine.cohort import Cohort
-from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.table import TableTask
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.engine.network import Population
+from spikewright.tasks.task import Scorer
+from spikewright.training.methods.neat.settings import NEATSettings
 
-# The share of the episodes played by each heat's end, and the share of a species that goes on.
-_HEATS = ((0.25, 0.5), (0.5, 0.25), (1.0, 0.0))
+# For each: the share of the episodes played by its end, and the share of a species that goes on.
+_RACING_ROUNDS = ((0.25, 0.5), (0.5, 0.25), (1.0, 0.0))
 
 
 class Standings(NamedTuple):
@@ -26,59 +23,34 @@ class Standings(NamedTuple):
     episodes: int
 
 
-def on_episodes(
-    cohort: Cohort,
+def race(
+    population: Population,
     membership: NDArray[np.intp],
-    charges: NDArray[np.float64],
-    task: EnvironmentTask,
-    settings: NEAT,
-    seed: int,
-    generation: int,
+    penalties: NDArray[np.float64],
+    parts: int,
+    score: Scorer,
+    settings: NEATSettings,
 ) -> Standings:
-    count, episodes = len(cohort), settings.episodes
-    drawn = episode_seeds(
-        seed, "train", episodes * (1 if settings.shared_starts else count), generation + 1
-    )
-    seeds = np.broadcast_to(drawn.reshape(-1, episodes), (count, episodes))
-    totals, played, steps = np.zeros(count), np.zeros(count, np.int64), 0
-    running, start = np.arange(count), 0
-    for share, going_on in _HEATS if settings.racing else _HEATS[-1:]:
-        end = math.ceil(share * episodes)
-        if end == start:
+    """`parts` and `score` are those of `Task.training_round`."""
+    totals, played = np.zeros(len(population)), np.zeros(len(population), np.int64)
+    running, start, steps, episodes = np.arange(len(population)), 0, 0, 0
+    for share, going_on in _RACING_ROUNDS if settings.racing else _RACING_ROUNDS[-1:]:
+        if (end := math.ceil(share * parts)) == start:
             continue
-        returns, lengths = task.play(cohort[running], seeds[running, start:end])
-        totals[running] += returns.sum(axis=1)
-        played[running], steps, start = end, steps + int(lengths.sum()), end
-        ranking = np.lexsort((charges * played - totals, -played))
-        # Species race apart, so that a young one is not judged by the standards of an old one.
-        kept = best_of_each(ranking, membership, max(going_on, settings.survival))
-        running = np.sort(np.concatenate(kept))
-    return Standings(totals / played - charges, ranking, steps, int(played.sum()))
-
-
-def on_rows(
-    cohort: Cohort,
-    charges: NDArray[np.float64],
-    task: TableTask,
-    sharpness: float,
-    settings: NEAT,
-    seed: int,
-    generation: int,
-) -> Standings:
-    rows, weights = task.sample(settings.episodes, seed, generation + 1)
-    rng = stream(seed, "resampling", generation)
-    lots = int(rng.integers(2**29))
-    if settings.fitness == "likelihood":
-        evidence = task.evidence(cohort, rows, lots)
-        fitness = classifying.likelihood(evidence, sharpness, task.data.classes[rows]) @ weights
-    else:
-        fitness = np.round(task.hits(cohort, rows, lots) @ weights, 12)
-        if not settings.shared_starts and len(rows) < settings.episodes:
-            # Each row is scored once: the hits among a network's own draws of them are binomial.
-            fitness = rng.binomial(settings.episodes, fitness) / settings.episodes
-    fitness = fitness - charges
-    scored = len(cohort) * len(rows)
-    return Standings(fitness, np.argsort(-fitness, kind="stable"), scored, scored)
+        gained, more_steps, more_episodes = score(population, running, start, end)
+        totals[running] += gained
+        played[running], start, steps, episodes = (
+            end,
+            end,
+            steps + more_steps,
+            episodes + more_episodes,
+        )
+        ranking = np.lexsort((penalties * played - totals, -played))
+        if end < parts:
+            # Species race apart, so that a young one is not judged by the standards of an old one.
+            kept = best_of_each(ranking, membership, max(going_on, settings.survival))
+            running = np.sort(np.concatenate(kept))
+    return Standings(totals / played - penalties, ranking, steps, episodes)
 
 
 def best_of_each(

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.engine.cohort import Cohort
+from spikewright.engine.network import Population
 from spikewright.model.design import Design
 from spikewright.model.neurons import MAX_MAGNITUDE
 from spikewright.model.scaling import Scaling
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.settings import NEATSettings
 
 # A gene whose `pre` is one of these is not a synapse, and its `post` is a neuron or a feature.
 NEURON, GAIN, OFFSET = -1, -2, -3
@@ -36,7 +36,7 @@ class Genes:
     next_innovation: NDArray[np.int64]
 
     @classmethod
-    def first(cls, design: Design, settings: NEAT) -> Self:
+    def first(cls, design: Design, settings: NEATSettings) -> Self:
         """Every input joined to every output, directly and through each hidden neuron."""
         inputs, features = np.arange(design.inputs), np.arange(design.observations.size)
         others = design.inputs + np.arange(design.outputs + settings.hidden)
@@ -146,8 +146,8 @@ def widen(table: NDArray[Any], width: int, fill: float) -> NDArray[Any]:
 
 
 def express(
-    genomes: Genomes, genes: Genes, design: Design, settings: NEAT, scaling: Scaling
-) -> Cohort:
+    genomes: Genomes, genes: Genes, design: Design, settings: NEATSettings, scaling: Scaling
+) -> Population:
     """The networks that these genomes describe."""
     values, scale = np.where(genomes.enabled, genomes.values, 0), design.neuron.scale
     is_neuron, is_synapse = genes.pre == NEURON, genes.is_synapse
@@ -160,10 +160,10 @@ def express(
         center += values[:, genes.pre == OFFSET] / np.where(gain, gain, 1)
         gain *= np.exp(values[:, genes.pre == GAIN].clip(-_LOG_GAIN_LIMIT, _LOG_GAIN_LIMIT))
     weights = values[:, is_synapse]
-    if settings.is_thrifty:
+    if settings.has_costs:
         zone = np.float32(DEAD_ZONE * settings.weight_step)
         weights = weights - weights.clip(-zone, zone)
-    return Cohort(
+    return Population.sparse(
         design,
         pre=np.searchsorted(names, genes.pre[is_synapse]),
         post=np.searchsorted(names, genes.post[is_synapse]),

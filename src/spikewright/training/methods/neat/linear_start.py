@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine import classifying
-from spikewright.engine.cohort import Cohort
+from spikewright.engine.dispatch import decide_rows
+from spikewright.engine.network import Population
+from spikewright.engine.population.coding import Encoding
+from spikewright.model.calibration import best_temperature
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
-from spikewright.tasks.table import TableTask
+from spikewright.tasks.task import Task
 
 _FITTED_VALUES, _LEAST_ROWS, _TRIED_ROWS = 2**22, 2000, 512
-_FARTHEST, _LEVELS = 8.0, 1024
+_FARTHEST, _LEVELS = 8.0, 128  # Scaled values are rounded to so many levels in a unit.
 # What is tried, in the neuron's own scale: the spread of the outputs' currents, and their mean.
 _SPREADS, _MEANS = 2.0 ** np.arange(-2, 4), np.array([0.0, 0.5, 1.0, 2.0])
 
@@ -26,16 +28,16 @@ class Start(NamedTuple):
     weights: NDArray[np.float64]
     """[input neuron, output neuron]"""
     bias: NDArray[np.float64]
-    sharpness: float
+    inverse_temperature: float
     loss: float
 
 
-def linear_start(
-    design: Design, scaling: Scaling, task: TableTask, has_bias: bool, seed: int
-) -> Start:
-    rows, weights = task.sample(max(_LEAST_ROWS, _FITTED_VALUES // design.inputs), seed)
-    currents = _delivered(design, (task.data.features[rows] - scaling.center) * scaling.gain)
-    slopes, offsets = _regression(currents, task.data.classes[rows], weights, design)
+def linear_start(design: Design, scaling: Scaling, task: Task, has_bias: bool, seed: int) -> Start:
+    features, rows, truth, weights = task.sample(
+        max(_LEAST_ROWS, _FITTED_VALUES // design.inputs), seed
+    )
+    currents = _delivered(design, (features[rows] - scaling.center) * scaling.gain)
+    slopes, offsets = _regression(currents, truth, weights, design)
     currents = currents.reshape(len(rows), -1)
     slopes, offsets = _levelled(currents, slopes, offsets)
     logits = currents @ slopes + offsets
@@ -45,7 +47,7 @@ def linear_start(
     spreads, means = (each.reshape(-1, 1) for each in np.meshgrid(_SPREADS, _MEANS))
     biases = (spreads * offsets + means * design.neuron.scale.current) * has_bias
     pre, post = np.indices(slopes.shape).reshape(2, -1)
-    trials = Cohort(
+    trials = Population.sparse(
         design,
         pre,
         post + design.inputs,
@@ -53,9 +55,9 @@ def linear_start(
         np.pad(biases, ((0, 0), (design.inputs, 0))).astype(np.float32),
         Scaling(*(np.tile(each, (len(spreads), 1)) for each in scaling)),
     )
-    rows, weights = task.sample(_TRIED_ROWS, seed)
-    truth = task.data.classes[rows]
-    fits = [classifying.best_sharpness(own, truth, weights) for own in task.evidence(trials, rows)]
+    _, rows, truth, weights = task.sample(_TRIED_ROWS, seed)
+    evidence = decide_rows(trials, features, rows, graded=True, share=task.share_out)
+    fits = [best_temperature(own, truth, weights) for own in evidence]
     best = int(np.argmax([fit for _, fit in fits]))
     return Start(spreads[best] * slopes, biases[best], fits[best][0], -fits[best][1])
 
@@ -75,23 +77,18 @@ def _levelled(
 def _delivered(design: Design, scaled: NDArray[np.float64]) -> NDArray[np.float32]:
     """[row, feature, neuron of its bank]: the mean current that it gives through a weight of 1."""
     neuron, window = design.neuron, design.window
-    table = design.encoder.receptors(neuron, scaled.shape[1])
-    values = np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST)
-    active = (values[..., None] >= table.floor).sum(axis=-1) - 1
-    decay = neuron.synaptic_decay
-    if table.spike:
-        delays = (
-            np.broadcast_to(table.delay, design.encoder.bank)[active] + table.delay_slope * values
+    values, decay = np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST), neuron.synaptic_decay
+    encode = Encoding(design, Scaling(np.zeros(values.shape[1]), np.ones(values.shape[1])))
+    active, _, onsets = encode(values).reshape(3, *values.shape, -1)
+    if design.input_is_spikes:
+        sent = (1 - decay ** np.maximum(window - onsets.max(axis=-1).astype(float), 0)) / (
+            1 - decay
         )
-        left = np.maximum(window - np.floor(delays).clip(0, table.longest_delay), 0)
-        sent = (1 - decay**left) / (1 - decay)
     else:
-        drives = table.current + table.slope * np.linspace(0, _FARTHEST, _LEVELS + 1)
-        levels = np.rint(np.abs(values) * (_LEVELS / _FARTHEST)).astype(np.intp)
-        sent = neuron.count_spikes(drives, window)[levels] / (1 - decay)
-    currents = np.zeros((*values.shape, design.encoder.bank), np.float32)
-    np.put_along_axis(currents, active[..., None], sent[..., None] / window, axis=-1)
-    return currents
+        currents = encode(np.rint(values * _LEVELS) / _LEVELS)[1].reshape(active.shape)
+        levels, level_of = np.unique(currents.sum(axis=-1), return_inverse=True)
+        sent = neuron.count_spikes(levels.astype(float), window)[level_of] / (1 - decay)
+    return np.asarray(active * (sent[..., None] / window), np.float32)
 
 
 def _regression(

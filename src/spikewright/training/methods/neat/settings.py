@@ -1,6 +1,6 @@
 """NEAT's settings. A letter in brackets is the evolution paper's name for one."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,10 +10,7 @@ from spikewright.model.design import Design
 from spikewright.model.encoders import Encoder
 from spikewright.model.neurons import Neuron
 from spikewright.model.spaces import Actions, Observations
-from spikewright.training.methods.base import Method, Trainer
-
-if TYPE_CHECKING:
-    from spikewright.tasks.task import Task
+from spikewright.training.methods.base import Method
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -49,12 +46,10 @@ _DISTANCES = (
 _GAUSSIAN = {"weight_step": (0.15, 1.5, "log"), "coherence": (0.0, 0.9), "hidden": (0, 12)}
 
 
-class NEAT(Method):
-    """Evolve a network's wiring and its weights together."""
-
-    name: ClassVar[str] = "neat"
+class NEATSettings(Method):
     unit: ClassVar[str] = "generation"
     measure: ClassVar[str] = "fitness"
+    learns_from_rows: ClassVar[bool] = True
 
     population: int = Field(128, ge=2, le=10_000)
     """Networks in every generation."""
@@ -185,14 +180,9 @@ class NEAT(Method):
         return ranges | (_GAUSSIAN if self.search == "distribution" else {})
 
     @property
-    def is_thrifty(self) -> bool:
+    def has_costs(self) -> bool:
         return bool(self.synapse_cost or self.operation_cost)
 
     @property
     def rounds(self) -> int:
         return self.generations
-
-    def start(self, design: Design, task: "Task", seed: int) -> Trainer:
-        from spikewright.training.methods.neat.trainer import Evolution
-
-        return Evolution(self, design, task, seed)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spikewright.training.methods.neat.distribution import LOG_SPREAD_LIMIT, Gaussian
 from spikewright.training.methods.neat.genome import Genes, Genomes, widen
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.settings import NEATSettings
 
 _SMALL_GENOME = 20  # Below this many genes, differences are counted rather than taken as a share.
 _SMALLEST_SPECIES = 8  # For a Gaussian to have something to learn from.
@@ -87,7 +87,7 @@ class Species:
         self.record = np.maximum(self.record, self.score)
 
 
-def distance(a: Genomes, b: Genomes, settings: NEAT) -> NDArray[np.float64]:
+def distance(a: Genomes, b: Genomes, settings: NEATSettings) -> NDArray[np.float64]:
     """c1·E/N + c2·D/N + c3·(mean weight difference), for rows of synapse genes that broadcast."""
     matching = a.present & b.present
     unmatched = a.present ^ b.present
@@ -108,7 +108,7 @@ def speciate(
     species: Species,
     genes: Genes,
     limit: int,
-    settings: NEAT,
+    settings: NEATSettings,
 ) -> tuple[NDArray[np.intp], Species]:
     """Each genome's species, and the species that have members.
 
@@ -132,7 +132,7 @@ def speciate(
     return membership, (species + Species.founded_by(genomes[founders]))[living]
 
 
-def species_limit(settings: NEAT, generation: int) -> int:
+def species_limit(settings: NEATSettings, generation: int) -> int:
     """Many starts guard against a poor local optimum; one large species refines best."""
     if not settings.species:
         return 2 * settings.population  # Last generation's species, and one for every genome.
@@ -146,7 +146,7 @@ def offspring_quotas(
     fitness: NDArray[np.float64],
     best: int,
     limit: int,
-    settings: NEAT,
+    settings: NEATSettings,
 ) -> NDArray[np.int64]:
     """Children for each species, in proportion to its shared fitness. They sum to the population.
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spikewright.model.design import Design
 from spikewright.training.methods.neat.genome import GAIN, NEURON, OFFSET, Genes, Genomes
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.settings import NEATSettings
 
 # A bias is in the neuron's own scale, a gain is a logarithm, an offset is in scaled features.
 _TRAIT_STEPS = {NEURON: 0.3, GAIN: 0.125, OFFSET: 0.075}
@@ -31,7 +31,9 @@ class Steps:
     """The gene's correlation with its group's shared noise."""
 
     @classmethod
-    def of(cls, genes: Genes, design: Design, settings: NEAT, narrowing: float = 1.0) -> Self:
+    def of(
+        cls, genes: Genes, design: Design, settings: NEATSettings, narrowing: float = 1.0
+    ) -> Self:
         feature, member = np.divmod(genes.pre, design.encoder.bank)
         from_input = genes.is_synapse & (genes.pre < design.inputs)
         ramp = np.linspace(-1, 1, design.encoder.bank)[member] * from_input
@@ -57,7 +59,7 @@ class Steps:
 
 
 def random_genomes(
-    count: int, genes: Genes, design: Design, settings: NEAT, rng: np.random.Generator
+    count: int, genes: Genes, design: Design, settings: NEATSettings, rng: np.random.Generator
 ) -> Genomes:
     """Genomes that have every gene, with values drawn afresh."""
     steps, shape, (low, high) = (

@@ -6,20 +6,18 @@ from numpy.typing import NDArray
 from spikewright.agents.agent import Agent
 from spikewright.core.seeds import stream
 from spikewright.core.storage import Arrays, flatten, require_like, unflatten
-from spikewright.engine.cohort import Cohort
+from spikewright.engine.network import Population
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
-from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.table import TableTask
-from spikewright.tasks.task import Task
+from spikewright.tasks.task import Sampling, Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.neat import fitness
 from spikewright.training.methods.neat.breeding import Lineage, choose_parents
 from spikewright.training.methods.neat.distribution import rank_weights
 from spikewright.training.methods.neat.genome import DEAD_ZONE, NEURON, Genes, Genomes, express
 from spikewright.training.methods.neat.linear_start import linear_start
-from spikewright.training.methods.neat.penalty import Thrift
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.penalty import CostPenalty
+from spikewright.training.methods.neat.settings import NEATSettings
 from spikewright.training.methods.neat.species import (
     Species,
     offspring_quotas,
@@ -35,17 +33,16 @@ _SEARCHABLE_GENES, _NOTABLE_LOSS = 150, 0.3
 class Evolution:
     journal = None
 
-    def __init__(self, settings: NEAT, design: Design, task: Task, seed: int) -> None:
+    def __init__(self, settings: NEATSettings, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
         self.generation, self.worst = 0, np.inf
         self.genes = Genes.first(design, settings)
         self.scaling = task.scaling(design.encoder.scaling, seed)
         rng, limit = stream(seed, "founding"), species_limit(settings, 0)
         self.genomes = self._random(settings.population, rng)
-        self._sharpness = 1.0
-        self._thrift = Thrift(settings, task, seed) if settings.is_thrifty else None
+        self._inverse_temperature = 1.0
+        self._penalty = CostPenalty(settings, task, seed) if settings.has_costs else None
         if settings.first_weights == "linear":
-            assert isinstance(task, TableTask)
             self._start_linearly(task)
         founders = np.arange(limit if settings.species else 1)
         self.species = Species.founded_by(self.genomes[founders])
@@ -77,12 +74,13 @@ class Evolution:
 
     def agent(self) -> Agent:
         genome, genes = self._candidate
-        return Agent.of(
-            express(genome, genes, self.design, self.settings, self.scaling), self.task.source
+        scaling, network = express(genome, genes, self.design, self.settings, self.scaling).member(
+            0
         )
+        return Agent(self.design, scaling, network.compacted(), self.task.source)
 
-    def charge(self, agent: Agent) -> float:
-        return float(self._thrift.charges(agent.evolved())[0]) if self._thrift else 0.0
+    def penalty(self, agent: Agent) -> float:
+        return float(self._penalty.of(agent.population)[0]) if self._penalty else 0.0
 
     def state(self) -> Arrays:
         return flatten({name: getattr(self, name) for name in _STATE})
@@ -103,18 +101,17 @@ class Evolution:
         if not 0 <= self.generation < self.settings.generations:
             raise ValueError("its generation is out of range")
 
-    def _score(self, cohort: Cohort) -> fitness.Standings:
-        task, when = self.task, (self.settings, self.seed, self.generation)
-        charges = np.zeros(len(cohort))
-        if self._thrift:
+    def _score(self, population: Population) -> fitness.Standings:
+        settings, penalties = self.settings, np.zeros(len(population))
+        if self._penalty:
             unit = self.settings.weight_unit or self.design.neuron.scale.weight
-            charges = self._thrift.charges(cohort, softness=self.settings.weight_step * unit)
-        if isinstance(task, TableTask):
-            return fitness.on_rows(cohort, charges, task, self._sharpness, *when)
-        assert isinstance(task, EnvironmentTask)
-        return fitness.on_episodes(cohort, self.membership, charges, task, *when)
+            penalties = self._penalty.of(population, softness=self.settings.weight_step * unit)
+        graded = self._inverse_temperature if settings.fitness == "likelihood" else None
+        sampling = Sampling(settings.episodes, settings.shared_starts, graded)
+        scoring = self.task.training_round(len(population), sampling, self.seed, self.generation)
+        return fitness.race(population, self.membership, penalties, *scoring, settings)
 
-    def _start_linearly(self, task: TableTask) -> None:
+    def _start_linearly(self, task: Task) -> None:
         """Give every genome the same read-out. The hidden neurons have no say in it yet."""
         design, genes, values = self.design, self.genes, self.genomes.values
         start = linear_start(design, self.scaling, task, self.settings.evolve_biases, self.seed)
@@ -123,13 +120,13 @@ class Evolution:
         share = min(_SEARCHABLE_GENES / len(genes), start.loss / _NOTABLE_LOSS)
         step = self.settings.first_step or min(max(share, 0.1), 1.0)
         self.settings = self.settings.model_copy(update={"weight_unit": unit, "first_step": step})
-        self._sharpness = start.sharpness
+        self._inverse_temperature = start.inverse_temperature
         into_outputs = (genes.post >= design.inputs) & (genes.post < design.inputs + design.outputs)
         values[:, (genes.pre < NEURON) | (genes.is_synapse & into_outputs)] = 0
         values[:, genes.is_synapse & into_outputs & (genes.pre < design.inputs)] = (
             start.weights.ravel() / unit
         )
-        if self._thrift:
+        if self._penalty:
             values[:, genes.is_synapse] += (
                 np.sign(values[:, genes.is_synapse]) * DEAD_ZONE * self.settings.weight_step
             )
@@ -224,7 +221,7 @@ class Evolution:
     def _random(self, count: int, rng: np.random.Generator) -> Genomes:
         return random_genomes(count, self.genes, self.design, self.settings, rng)
 
-    def _express(self, genomes: Genomes) -> Cohort:
+    def _express(self, genomes: Genomes) -> Population:
         return express(genomes, self.genes, self.design, self.settings, self.scaling)
 
 

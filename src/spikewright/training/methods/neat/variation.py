@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from spikewright.model.design import Design
 from spikewright.training.methods.neat.genome import NEURON, Genes, Genomes
-from spikewright.training.methods.neat.settings import NEAT
+from spikewright.training.methods.neat.settings import NEATSettings
 
 _STAYS_DISABLED = 0.75
 _ATTEMPTS = 20  # At finding two neurons that can be joined.
@@ -37,7 +37,7 @@ def mutate_structure(
     rows: NDArray[np.intp],
     genes: Genes,
     design: Design,
-    settings: NEAT,
+    settings: NEATSettings,
     rng: np.random.Generator,
 ) -> Genomes:
     """Give some of `rows` a new neuron or synapse. New genes are added to `genes`."""
@@ -76,7 +76,7 @@ def add_neuron(genome: Genomes, genes: Genes, relay: float, rng: np.random.Gener
 
 
 def add_connection(
-    genome: Genomes, genes: Genes, inputs: int, settings: NEAT, rng: np.random.Generator
+    genome: Genomes, genes: Genes, inputs: int, settings: NEATSettings, rng: np.random.Generator
 ) -> None:
     """Join two neurons that no enabled synapse joins."""
     present = genome.present[: len(genes)]

@@ -1,0 +1,1 @@
+"""Decisions one after another, for environments that run in Python."""

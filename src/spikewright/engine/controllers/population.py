@@ -1,0 +1,54 @@
+"""A controller on the population kernels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from spikewright.engine.compiler import step_of
+from spikewright.engine.controllers.base import Controller
+from spikewright.engine.dynamics import first_row, layer_record
+from spikewright.engine.network import Population
+from spikewright.engine.population import rows
+from spikewright.engine.population.layout import lay_out
+from spikewright.engine.population.single_episode import blocks_for, single_kernel
+from spikewright.model.spaces import not_a_number
+from spikewright.model.state import Record
+
+
+class PopulationController(Controller):
+    def __init__(self, population: Population, batch: int | None, record: bool) -> None:
+        super().__init__(population, batch)
+        design, state, count = population.design, self.state, batch or 1
+        self._layout = layout = lay_out(population, record, packed=False)
+        features, own = np.zeros((count, design.observations.size)), slice(count) if batch else 0
+        if count == 1 and not record:
+            kernel, actions = single_kernel(step_of(type(design.neuron))), layout.ports
+            last: Any = blocks_for(layout, design.neuron)
+        else:
+            kernel, last = rows.kernel_for(design), rows.Results.of(design, 1, count, graded=False)
+            actions = last.actions[0]
+        self._write = design.observations.writer(features[own])
+        self._read = design.actions.reader(actions[-design.actions.size :].T[own])
+        carried = state.layers[0] if state.layers else None
+        kind = layout.neurons.params.dtype, len(layout.neurons.rest), carried is None
+        self._decide = kernel.bind(kind, layout, features, state.episodes, carried, last)
+        self.reset()
+
+    def act(self, observation: Any) -> Any:
+        self._write(observation)
+        if (spoilt := self._decide()) >= 0:
+            raise not_a_number(spoilt)
+        return self._read()
+
+    def record(self, observations: Iterable[Any]) -> Record:
+        layout, actions, histories = self._layout, [], []
+        for observation in observations:
+            actions.append(self.act(observation))
+            histories.append(layout.history.copy())
+        places = np.arange(first_row(layout.neurons, 1))[:, None]
+        history = np.array(histories)[..., places + first_row(layout.neurons, layout.slots)]
+        return Record(actions, (layer_record(history),))
+
+    def _seat(self, member: int) -> None:
+        rows.seat_everywhere(self._layout, member)
