@@ -27,7 +27,7 @@ class Peer(nn.Module):
                 modules.append(nn.Flatten(2))
                 synapses = layer.Linear(inputs, outputs, step_mode="m")
             synapses.load_state_dict({"weight": ours.weight, "bias": ours.bias})
-            options = {"detach_reset": ours.cell.detach_reset, "step_mode": "m"}
+            options = {"detach_reset": ours.dynamics.detach_reset, "step_mode": "m"}
             modules += [
                 synapses,
                 neuron.LIFNode(10.0, False, 1.0, 0.0, surrogate.ATan(), **options),

@@ -23,7 +23,7 @@ import torch
 from deep_peers import spikingjelly_network, update
 
 import spikewright as sw
-from spikewright.model.surrogates import SLOPES, Cell
+from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, plain
 from spikewright.training.methods.dqn.devices import Mirror, training_mode
 from spikewright.training.methods.dqn.learner import Learner
@@ -78,12 +78,14 @@ def check_kernels(case: Case) -> Iterator[Check]:
         for dtype, steps in forms:
             # Through the reset, the other surrogates' gradients explode.
             surrogate = next(surrogates)
-            cell = Cell(neuron, surrogate, detach_reset=surrogate != "atan")
+            dynamics = Dynamics(neuron, surrogate, detach_reset=surrogate != "atan")
             drive = 1 + 2 * torch.randn(steps, case.neurons, device=case.device)
             drive = (drive * neuron.units.current).to(dtype)
-            gains = [torch.ones((), device=case.device) for _ in cell.fields]
+            gains = [torch.ones((), device=case.device) for _ in dynamics.fields]
             leaves = [each.requires_grad_() for each in (drive, *gains)]
-            outputs = [f(cell, drive, cell.tuned(gains), window) for f in (gpu.fire, plain.fire)]
+            outputs = [
+                f(dynamics, drive, dynamics.tuned(gains), window) for f in (gpu.fire, plain.fire)
+            ]
             # A last digit may move a spike, and that neuron's gradient with it.
             alike = (outputs[0] == outputs[1]).all(dim=0)
             errors = torch.rand_like(outputs[1]).to(dtype) * alike

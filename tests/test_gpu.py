@@ -20,7 +20,7 @@ from test_fused import Decaying  # noqa: E402
 from toys import Side, brief  # noqa: E402
 
 import spikewright as sw  # noqa: E402
-from spikewright.model.surrogates import (
+from spikewright.model.dynamics import (
     SLOPES,  # noqa: E402
     Cell,  # noqa: E402
 )

@@ -8,9 +8,9 @@ import numpy as np
 from spikewright.core.settings import Settings
 from spikewright.engine.network import Network
 from spikewright.model.design import Design
+from spikewright.model.dynamics import Dynamics
 from spikewright.model.formula import operations
 from spikewright.model.state import Record
-from spikewright.model.surrogates import Cell
 
 # Of float32 in 45 nm, from Horowitz (2014), "Computing's energy problem". Memory is left out.
 ADDITION_PICOJOULES, MULTIPLICATION_PICOJOULES = 0.9, 3.7
@@ -48,7 +48,7 @@ def costs(design: Design, network: Network, activity: Activity) -> dict[str, Any
     stored = sum(each.nbytes for layer in layers for each in layer.arrays().values())
     weights = sum(np.count_nonzero(layer.weights) for layer in layers)
     density = weights / sum(layer.possible_weights for layer in layers)
-    variables = len(Cell(design.neuron).rest) * design.neuron.spiking
+    variables = len(Dynamics(design.neuron).rest) * design.neuron.spiking
     updates, counts = stepped * design.window, operations(design.neuron)
     multiplied = activity.multiply_accumulates
     product = ADDITION_PICOJOULES + MULTIPLICATION_PICOJOULES

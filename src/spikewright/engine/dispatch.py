@@ -86,8 +86,8 @@ def decide_rows(
         return decide(population[first : first + count], given, episodes, graded)
 
     parts = iter(share(work, [(first, own) for first in firsts for own in spans]))
-    joined: list[NDArray[Any]] = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
-    return np.concatenate(joined)
+    joined = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
+    return np.asarray(np.concatenate(joined))
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

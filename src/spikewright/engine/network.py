@@ -153,16 +153,14 @@ class Population:
         return len(self.weights[0])
 
     def __getitem__(self, members: slice | NDArray[Any]) -> "Population":
-        weights, biases, scaling = (
-            tuple(each[members] for each in arrays)
-            for arrays in (self.weights, self.biases, self.scaling)
-        )
-        return Population(self.design, self.wiring, weights, biases, Scaling(*scaling))
+        weights, biases = (tuple(e[members] for e in own) for own in (self.weights, self.biases))
+        scaling = Scaling(*(each[members] for each in self.scaling))
+        return Population(self.design, self.wiring, weights, biases, scaling)
 
     def member(self, number: int) -> tuple[Scaling, Network]:
         parts = self.scaling, self.weights, self.biases
         scaling, weights, biases = ([each[number] for each in arrays] for arrays in parts)
-        return Scaling(*scaling), self.wiring.with_numbers(weights, biases)  # type: ignore[arg-type]
+        return Scaling(*scaling), self.wiring.with_numbers(weights, biases)
 
 
 def _require_input(number: int, layer: Layer, given: tuple[int, ...]) -> None:

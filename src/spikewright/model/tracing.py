@@ -1,4 +1,4 @@
-"""A cell's step and its derivative as straight-line source, for fused kernels on any device.
+"""A neuron's step and its derivative as straight-line source, for fused kernels on any device.
 
 The step runs once on symbols that write down each operation, and the chain rule then runs over
 that list backwards. So no kernel holds a second copy of any neuron. The source defines
@@ -6,8 +6,9 @@ that list backwards. So no kernel holds a second copy of any neuron. The source 
     forward(state, drive, params) -> (state, spike)
     backward(state, drive, params, carry, d_spike) -> (carry, d_drive)
 
-`params` is a tuple of `Cell.parameters`. `carry` holds the gradient of each entry of the state,
-and then a running sum of the gradient of each of `Cell.learned`. Both call `fire`, `abs` and `exp`,
+`params` is a tuple of `Dynamics.parameters`. `carry` holds the gradient of each entry of the state,
+and then a running sum of the gradient of each of `Dynamics.learned`.
+Both call `fire`, `abs` and `exp`,
 and on a learned parameter some functions of `math`.
 """
 
@@ -23,8 +24,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.model.dynamics import FUNCTIONS, PRIMITIVES, Dynamics, power
 from spikewright.model.neurons import unfit_step
-from spikewright.model.surrogates import FUNCTIONS, PRIMITIVES, Cell, power
 
 _TEXT = {
     "add": "{} + {}",
@@ -40,10 +41,10 @@ _TEXT = {
 }
 
 
-class Recording(NamedTuple):
+class Trace(NamedTuple):
     source: str
     sends: frozenset[float]
-    """All that the cell can send, or nothing if that is not known."""
+    """All that the neuron can send, or nothing if that is not known."""
 
     @property
     def graded(self) -> bool:
@@ -51,25 +52,25 @@ class Recording(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def record(cell: Cell) -> Recording:
+def trace(dynamics: Dynamics) -> Trace:
     try:
-        return _record(cell, literal=False)
+        return _trace(dynamics, literal=False)
     except Exception:  # A function such as `math.exp` needs the parameters themselves.
         try:
-            return _record(cell, literal=True)
+            return _trace(dynamics, literal=True)
         except SpikewrightError:
             raise
         except Exception as error:
             raise unfit_step(error) from error
 
 
-def _record(cell: Cell, literal: bool) -> Recording:
-    forward, sends = _forward(_Step(cell, literal))
-    return Recording(f"{forward}\n\n{_backward(cell, _Step(cell, literal))}", sends)
+def _trace(dynamics: Dynamics, literal: bool) -> Trace:
+    forward, sends = _forward(_Step(dynamics, literal))
+    return Trace(f"{forward}\n\n{_backward(dynamics, _Step(dynamics, literal))}", sends)
 
 
 def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
-    """Run recorded source as a module that is given `names`, once for each `target`."""
+    """Run traced source as a module that is given `names`, once for each `target`."""
     name = f"spikewright_{target}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module, file = ModuleType(name), f"<{name}>"
@@ -146,18 +147,18 @@ class _Learned(Symbol):
 class _Step:
     """One run of the step on symbols."""
 
-    def __init__(self, cell: Cell, literal: bool) -> None:
+    def __init__(self, dynamics: Dynamics, literal: bool) -> None:
         self.tape: list[Symbol] = []
-        self.before = [self.given(f"state[{entry}]") for entry in range(len(cell.rest))]
+        self.before = [self.given(f"state[{entry}]") for entry in range(len(dynamics.rest))]
         self.drive = self.given("drive")
         self.params = SimpleNamespace()
-        for index, (name, value) in enumerate(cell.parameters.items()):
+        for index, (name, value) in enumerate(dynamics.parameters.items()):
             # A compiler can drop what a 0 or a 1 makes idle. Other values need no kernel each.
-            is_literal = (literal or value in (0, 1)) and name not in cell.learned
+            is_literal = (literal or value in (0, 1)) and name not in dynamics.learned
             kind = _Learned if literal else Symbol
             symbol = value if is_literal else kind(self.tape, f"params[{index}]", False)
             setattr(self.params, name, symbol)
-        self.after, self.spike = cell.step(
+        self.after, self.spike = dynamics.step(
             tuple(self.before),
             self.drive,
             self.params,
@@ -194,8 +195,8 @@ def _forward(step: _Step) -> tuple[str, frozenset[float]]:
     return step.source("forward(state, drive, params)", step.after, step.spike), sends
 
 
-def _backward(cell: Cell, step: _Step) -> str:
-    learned = [getattr(step.params, name) for name in cell.learned]
+def _backward(dynamics: Dynamics, step: _Step) -> str:
+    learned = [getattr(step.params, name) for name in dynamics.learned]
     gradients: dict[Symbol, Any] = {}
 
     def credit(value: Any, gradient: Any) -> None:
@@ -208,7 +209,7 @@ def _backward(cell: Cell, step: _Step) -> str:
     credit(step.spike, step.given("d_spike"))
     for line in reversed(lines):
         if line in gradients:
-            shares = _chain_rule(line, gradients[line], cell, step)
+            shares = _chain_rule(line, gradients[line], dynamics, step)
             for operand, share in zip(line.operands, shares, strict=False):
                 credit(operand, share)
     carry = [gradients.get(value, 0) for value in [*step.before, *learned]]
@@ -216,7 +217,7 @@ def _backward(cell: Cell, step: _Step) -> str:
     return step.source(signature, carry, gradients.get(step.drive, 0))
 
 
-def _chain_rule(line: Symbol, gradient: Any, cell: Cell, step: _Step) -> tuple[Any, ...]:
+def _chain_rule(line: Symbol, gradient: Any, dynamics: Dynamics, step: _Step) -> tuple[Any, ...]:
     """The gradient of each operand of a line. Compilers drop those that lead nowhere."""
     first, second = line.operands[0], line.operands[-1]
     match line.operation:
@@ -244,6 +245,6 @@ def _chain_rule(line: Symbol, gradient: Any, cell: Cell, step: _Step) -> tuple[A
             fire = step.caller("sharp_fire")
             return (gradient * (fire(first, 0) - fire(-first, 0)),)
         case "fire":
-            share = gradient * cell.slope(first - second, step.params, step.caller("exp"))
+            share = gradient * dynamics.slope(first - second, step.params, step.caller("exp"))
             return share, -share
     return ()

@@ -63,8 +63,8 @@ def forward(
     pipeline, remaining, layers = _acquire(owner, plan), iter(tensors), []
     for spec in plan.layers:
         weights, bias = (_as_array(next(remaining)) for _ in range(2))
-        learned = spec.cell.tuned(
-            [np.exp(np.float32(next(remaining).item())) for _ in spec.cell.fields]
+        learned = spec.dynamics.tuned(
+            [np.exp(np.float32(next(remaining).item())) for _ in spec.dynamics.fields]
         )
         layers.append(Values(weights, bias, learned))
     pipeline.load(layers)
@@ -122,8 +122,12 @@ class _Layers(torch.autograd.Function):
         results = [None if inputs is None else torch.from_numpy(inputs).permute(0, 2, 3, 1)]
         for stage, (weights, bias, learned) in zip(context.pipeline.stages, layers, strict=True):
             # The derivative of a value in its log-gain is that value.
-            shares = dict(zip(stage.cell.learned, np.multiply(learned, stage.learned), strict=True))
-            gains = [sum(shares[name] for name in names) for names in stage.cell.fields.values()]
+            shares = dict(
+                zip(stage.dynamics.learned, np.multiply(learned, stage.learned), strict=True)
+            )
+            gains = [
+                sum(shares[name] for name in names) for names in stage.dynamics.fields.values()
+            ]
             results += [
                 torch.from_numpy(np.asarray(each, np.float32)) for each in (weights, bias, *gains)
             ]

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spikewright.model.surrogates import Cell
-from spikewright.model.tracing import record
+from spikewright.model.dynamics import Dynamics
+from spikewright.model.tracing import trace
 from spikewright.nn import plain
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -27,16 +27,16 @@ def rounds(tensor: Tensor) -> bool:
     return tensor.is_cuda and not plain.is_traced()
 
 
-def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
+def fire(dynamics: Dynamics, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
     """As `plain.fire`, but spikes keep the drive's layout."""
     if drive.dtype not in _TYPES or not drive.numel() or len(drive) not in (1, window):
-        return plain.fire(cell, drive, learned, window)
+        return plain.fire(dynamics, drive, learned, window)
     # Neurons are independent, so the kernels take them in whatever order they lie in memory.
     order = [0, *sorted(range(1, drive.ndim), key=drive.stride, reverse=True)]
     values = torch.stack(list(learned)).to(drive.device, torch.float32) if learned else None
     learning = torch.is_grad_enabled() and any(each.requires_grad for each in (drive, *learned))
     spikes: Tensor = _Neurons.apply(  # type: ignore[no-untyped-call]
-        drive.permute(order).contiguous(), values, cell, window, learning
+        drive.permute(order).contiguous(), values, dynamics, window, learning
     )
     return spikes.permute([order.index(axis) for axis in range(drive.ndim)]).to(drive.dtype)
 
@@ -63,18 +63,23 @@ def _device_of(tensor: Tensor) -> torch.cuda.device:
 class _Neurons(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, drive: Tensor, learned: Tensor | None, cell: Cell, window: int, learning: bool
+        context: Any,
+        drive: Tensor,
+        learned: Tensor | None,
+        dynamics: Dynamics,
+        window: int,
+        learning: bool,
     ) -> Tensor:
         from spikewright.nn import gpu_kernels as kernels
 
-        model, size = kernels.model(cell), math.prod(drive.shape[1:])
+        model, size = kernels.model(dynamics), math.prod(drive.shape[1:])
         # Only PyTorch rounds a graded output as the plain path does.
-        dtype = torch.float32 if record(cell).graded else drive.dtype
+        dtype = torch.float32 if trace(dynamics).graded else drive.dtype
         spikes, history = drive.new_empty((window, *drive.shape[1:]), dtype=dtype), None
         if learning:
-            history = drive.new_empty((window, len(cell.rest), size), dtype=torch.float32)
+            history = drive.new_empty((window, len(dynamics.rest), size), dtype=torch.float32)
             context.save_for_backward(drive, learned, history)
-            context.cell = cell
+            context.dynamics = dynamics
         with _device_of(drive):
             kernels.run[(math.ceil(size / kernels.BLOCK),)](
                 *(drive, learned, spikes, history, size),
@@ -91,8 +96,8 @@ class _Neurons(torch.autograd.Function):
         from spikewright.nn import gpu_kernels as kernels
 
         drive, learned, history = context.saved_tensors
-        model, (window, entries, size) = kernels.model(context.cell), history.shape
-        programs, sums = math.ceil(size / kernels.BLOCK), len(context.cell.learned)
+        model, (window, entries, size) = kernels.model(context.dynamics), history.shape
+        programs, sums = math.ceil(size / kernels.BLOCK), len(context.dynamics.learned)
         d_drive = drive.new_empty(drive.shape)
         shares = history.new_empty((programs, sums)) if sums else None
         with _device_of(drive):

@@ -1,4 +1,4 @@
-"""Triton kernels that run a recorded cell over the whole window, forwards and backwards.
+"""Triton kernels that run a traced step over the whole window, forwards and backwards.
 
 Each array is [step, neuron], with `size` neurons, and `history` is [step, entry, neuron]. A drive
 and its gradient have one step unless they `vary`. All arithmetic is in float32.
@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from spikewright.model.surrogates import Cell
-from spikewright.model.tracing import define, record
+from spikewright.model.dynamics import Dynamics
+from spikewright.model.tracing import define, trace
 
 BLOCK = 512
 # A fused multiply-add rounds once where PyTorch rounds twice, and that could move a spike.
@@ -33,16 +33,19 @@ class Model(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def model(cell: Cell) -> Model:
+def model(dynamics: Dynamics) -> Model:
     names = {"tl": tl, "fire": _fire, "abs": _abs, "exp": _exp, "math_exp": _exp}
     names |= {"math_log": _log, "math_sqrt": _sqrt, "math_sin": _sin, "math_cos": _cos}
-    recorded = define(record(cell).source, names, "triton")
+    traced = define(trace(dynamics).source, names, "triton")
     return Model(
-        triton.jit(recorded.forward),
-        triton.jit(recorded.backward),
-        tuple(map(float, cell.rest)),
-        tuple(map(float, cell.parameters.values())),
-        tuple(cell.learned.index(name) if name in cell.learned else -1 for name in cell.parameters),
+        triton.jit(traced.forward),
+        triton.jit(traced.backward),
+        tuple(map(float, dynamics.rest)),
+        tuple(map(float, dynamics.parameters.values())),
+        tuple(
+            dynamics.learned.index(name) if name in dynamics.learned else -1
+            for name in dynamics.parameters
+        ),
     )
 
 

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from spikewright.engine.layers.pipeline import Plan
 from spikewright.engine.layers.stage import Spec
+from spikewright.model.dynamics import SLOPES, Dynamics, Surrogate
 from spikewright.model.layers import (
     MAX_WEIGHTS,
     Convolution,
@@ -26,8 +27,7 @@ from spikewright.model.layers import (
     output_shape,
 )
 from spikewright.model.neurons import Neuron
-from spikewright.model.surrogates import SLOPES, Cell, Surrogate
-from spikewright.model.tracing import record
+from spikewright.model.tracing import trace
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.precision import true_float32
 
@@ -53,21 +53,23 @@ class SpikingLayer(nn.Module):
             raise SpikewrightError(f"a layer's sizes must be 1 or more, not {list(shape)}")
         if math.prod(shape) > MAX_WEIGHTS:
             raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
-        self.cell = Cell(Neuron.resolve(neuron), surrogate, detach_reset)
-        if self.cell.fields:
-            self.cell.require_gains()
-            record(self.cell)  # It refuses a step in which PyTorch would silently drop a gradient.
+        self.dynamics = Dynamics(Neuron.resolve(neuron), surrogate, detach_reset)
+        if self.dynamics.fields:
+            self.dynamics.require_gains()
+            trace(
+                self.dynamics
+            )  # It refuses a step in which PyTorch would silently drop a gradient.
         bound = math.prod(shape[1:]) ** -0.5 * self.weight_scale  # As PyTorch's own layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
         # A learned threshold is the neuron's own times exp(log_gain), so it stays positive.
-        for field in self.cell.fields:
+        for field in self.dynamics.fields:
             self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
 
     @property
     def weight_scale(self) -> float:
         """How large this neuron needs its weights, and so their learning rate, beside `lif`."""
-        return self.cell.neuron.units.current
+        return self.dynamics.neuron.units.current
 
     def forward(self, inputs: Tensor, fused: bool = True) -> Tensor:
         self._check(inputs)
@@ -75,7 +77,7 @@ class SpikingLayer(nn.Module):
         if inputs.stride(0) == 0 and not inputs.requires_grad:
             inputs = inputs[:1]  # Expanded from one step, so its currents are constant too.
         if fused and type(self).fire is SpikingLayer.fire and gpu.serves(inputs):
-            return gpu.fire(self.cell, self.drive(inputs), self._learned(), window)
+            return gpu.fire(self.dynamics, self.drive(inputs), self._learned(), window)
         suits = self.is_stock and inputs.is_floating_point() and cpu.covers(inputs, self.tensors())
         if not (fused and suits):
             return self.fire(self.drive(inputs), window)
@@ -94,12 +96,12 @@ class SpikingLayer(nn.Module):
 
     def fire(self, drive: Tensor, window: int) -> Tensor:
         """In plain PyTorch, the spikes under `drive`, which may have one step for them all."""
-        return plain.fire(self.cell, drive, self._learned(), window)
+        return plain.fire(self.dynamics, drive, self._learned(), window)
 
     def thresholds(self) -> dict[str, Tensor]:
         """The present value of each of the neuron's fields that is learned."""
-        pairs = zip(self.cell.fields, self.log_gains(), strict=True)
-        return {field: getattr(self.cell.neuron, field) * gain.exp() for field, gain in pairs}
+        pairs = zip(self.dynamics.fields, self.log_gains(), strict=True)
+        return {field: getattr(self.dynamics.neuron, field) * gain.exp() for field, gain in pairs}
 
     @torch.no_grad()
     def calibrate(self, inputs: Tensor, rate: float = 0.05) -> None:
@@ -107,7 +109,7 @@ class SpikingLayer(nn.Module):
         if not 0 < rate < 1:
             raise SpikewrightError(f"a firing rate must lie between 0 and 1, not {rate}")
         self._check(inputs)
-        if not self.cell.neuron.spiking:
+        if not self.dynamics.neuron.spiking:
             return
         drive = self.drive(inputs).flatten(1)
         # A prime stride meets every channel and position alike.
@@ -122,7 +124,7 @@ class SpikingLayer(nn.Module):
         if high == _WIDEST_SCALING or low == -_WIDEST_SCALING:
             cure = "a lower rate or a longer window" if high > 0 else "a higher rate or threshold"
             raise SpikewrightError(
-                f"no weights make a layer of {self.cell.neuron.name} neurons fire at a rate of "
+                f"no weights make a layer of {self.dynamics.neuron.name} neurons fire at a rate of "
                 f"{rate:g} within {len(drive)} steps; ask for {cure}"
             )
         self.weight.mul_(2**high)
@@ -138,7 +140,7 @@ class SpikingLayer(nn.Module):
         )
 
     def spec(self) -> Spec:
-        return Spec(self.cell, tuple(self.weight.shape), self.stride)
+        return Spec(self.dynamics, tuple(self.weight.shape), self.stride)
 
     def tensors(self) -> list[Tensor]:
         """What the kernels take."""
@@ -147,7 +149,7 @@ class SpikingLayer(nn.Module):
     def trained_neuron(self) -> Neuron:
         """The neuron, with the thresholds that it has learned."""
         learned = {name: value.item() for name, value in self.thresholds().items()}
-        return self.cell.neuron.model_copy(update=learned)
+        return self.dynamics.neuron.model_copy(update=learned)
 
     def export(self, shape: tuple[int, ...]) -> Layer:
         """A copy as plain data, for an input of this shape."""
@@ -156,7 +158,7 @@ class SpikingLayer(nn.Module):
     def extra_repr(self) -> str:
         outputs, inputs, *kernel = self.weight.shape
         sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
-        return f"{inputs}, {outputs}{sizes}, neuron={self.cell.neuron.name}"
+        return f"{inputs}, {outputs}{sizes}, neuron={self.dynamics.neuron.name}"
 
     def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
         if metadata.get("version") == 1:  # Its layers multiplied their currents by the scale.
@@ -165,10 +167,10 @@ class SpikingLayer(nn.Module):
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def _learned(self) -> list[Tensor]:
-        return self.cell.tuned([gain.exp() for gain in self.log_gains()])
+        return self.dynamics.tuned([gain.exp() for gain in self.log_gains()])
 
     def log_gains(self) -> list[Tensor]:
-        return [getattr(self, f"log_gain_{field}") for field in self.cell.fields]
+        return [getattr(self, f"log_gain_{field}") for field in self.dynamics.fields]
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -264,19 +266,19 @@ class SpikingSparse(nn.Module):
         super().__init__()
         # Its synapse is filtered here, since the bias and the input go past that.
         bare = layer.neuron.model_copy(update={"synaptic_decay": 0.0})
-        self.wiring, self.cell = layer, Cell(bare, surrogate)
+        self.wiring, self.dynamics = layer, Dynamics(bare, surrogate)
         self.weight, self.bias = (
             nn.Parameter(torch.tensor(e)) for e in (layer.weights, layer.bias)
         )
 
     def forward(self, inputs: Tensor, fused: bool = False) -> Tensor:
-        layer, step = self.wiring, plain.stepper(self.cell, (), self.weight.dtype)
+        layer, step = self.wiring, plain.stepper(self.dynamics, (), self.weight.dtype)
         pre, post = (torch.tensor(e, device=inputs.device).long() for e in (layer.pre, layer.post))
         given = functional.pad(
             _like(inputs, self.weight).flatten(2), (0, layer.size - layer.inputs)
         )
         spike = synaptic = torch.zeros_like(given[0])
-        state, spikes = tuple(spike + value for value in self.cell.rest), []
+        state, spikes = tuple(spike + value for value in self.dynamics.rest), []
         for own in given:
             spike = (
                 torch.where(own > 0, own.sign() + own - own.detach(), spike)

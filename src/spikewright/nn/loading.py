@@ -54,7 +54,7 @@ def _module(layer: Layer, untrained: Neuron | None = None) -> Any:
     module.bias.copy_(torch.tensor(layer.bias))
     for name, gain in module.named_parameters():
         if (field := name.removeprefix("log_gain_")) != name:
-            gain.fill_(getattr(layer.neuron, field) / getattr(module.cell.neuron, field)).log_()
+            gain.fill_(getattr(layer.neuron, field) / getattr(module.dynamics.neuron, field)).log_()
     return module
 
 

@@ -8,25 +8,29 @@ import torch
 from torch import Tensor
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.surrogates import Cell
+from spikewright.model.dynamics import Dynamics
 
 
-def fire(cell: Cell, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
+def fire(dynamics: Dynamics, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
     """The spikes[step, ...] under drive[step, ...], which may have one step for them all."""
     given = drive.dtype
     if given in (torch.bfloat16, torch.float16):
         drive = drive.float()  # A potential needs more digits than a sum of weights.
-    step, spikes = stepper(cell, learned, drive.dtype), []
-    state = tuple(torch.full_like(drive[0], value) for value in cell.rest)
+    step, spikes = stepper(dynamics, learned, drive.dtype), []
+    state = tuple(torch.full_like(drive[0], value) for value in dynamics.rest)
     for current in drive.unbind() * (window // len(drive)):
         state, spike = step(state, current)
         spikes.append(spike)
     return torch.stack(spikes).to(given)
 
 
-def stepper(cell: Cell, learned: Sequence[Tensor], dtype: torch.dtype) -> Callable[..., Any]:
+def stepper(
+    dynamics: Dynamics, learned: Sequence[Tensor], dtype: torch.dtype
+) -> Callable[..., Any]:
     """The step from a state and a drive, with the surrogate gradient."""
-    params = SimpleNamespace(**cell.parameters | dict(zip(cell.learned, learned, strict=False)))
+    params = SimpleNamespace(
+        **dynamics.parameters | dict(zip(dynamics.learned, learned, strict=False))
+    )
 
     def sharp(potential: Tensor, threshold: Any) -> Any:
         return (potential >= threshold).to(dtype)
@@ -37,9 +41,9 @@ def stepper(cell: Cell, learned: Sequence[Tensor], dtype: torch.dtype) -> Callab
             return sharp(potential, threshold)  # type: ignore[no-any-return]
         fixed = distance.detach()
         # The second term is zero, and has the surrogate as its derivative.
-        return sharp(fixed, 0) + (distance - fixed) * cell.slope(fixed, params, torch.exp)  # type: ignore[no-any-return]
+        return sharp(fixed, 0) + (distance - fixed) * dynamics.slope(fixed, params, torch.exp)  # type: ignore[no-any-return]
 
-    return lambda state, drive: cell.step(state, drive, params, smooth, sharp)
+    return lambda state, drive: dynamics.step(state, drive, params, smooth, sharp)
 
 
 def is_traced() -> bool:

@@ -13,10 +13,10 @@ from spikewright.engine.layers.pipeline import Plan
 from spikewright.engine.network import Network
 from spikewright.model.architecture import Filters, default_convolutions, default_hidden
 from spikewright.model.design import MAX_WINDOW
+from spikewright.model.dynamics import Surrogate
 from spikewright.model.encoders import Bernoulli, Direct, LayerInput
 from spikewright.model.layers import Readout, as_image, output_shape
 from spikewright.model.neurons import Neuron
-from spikewright.model.surrogates import Surrogate
 from spikewright.nn import cpu, gpu, plain
 from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
 from spikewright.nn.precision import serially

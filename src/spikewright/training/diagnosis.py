@@ -5,7 +5,7 @@ from pathlib import Path
 from spikewright.agents.agent import Agent, AgentLike, loaded
 from spikewright.agents.diagnostics.diagnosis import Diagnosis
 from spikewright.core.errors import unknown
-from spikewright.model.surrogates import SLOPES, Surrogate
+from spikewright.model.dynamics import SLOPES, Surrogate
 from spikewright.tasks.source import Factory
 from spikewright.training.run.folder import Run, is_run
 

@@ -12,9 +12,9 @@ from spikewright.agents.diagnostics import measures
 from spikewright.agents.diagnostics.measures import Distribution, Spiking
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import controller_for
+from spikewright.model.dynamics import Surrogate
 from spikewright.model.layers import Layer
 from spikewright.model.state import Floats, LayerRecord, at_rest
-from spikewright.model.surrogates import Surrogate
 from spikewright.tasks.source import Factory
 from spikewright.tasks.task import Watched
 

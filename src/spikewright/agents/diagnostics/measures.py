@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.model.surrogates import SLOPES, Surrogate
+from spikewright.model.dynamics import SLOPES, Surrogate
 
 Floats = NDArray[np.floating[Any]]
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from spikewright.engine.compiler import step_of
 from spikewright.engine.controllers.base import Controller
-from spikewright.engine.dynamics import first_row, layer_record
 from spikewright.engine.network import Population
 from spikewright.engine.population import rows
 from spikewright.engine.population.layout import lay_out
 from spikewright.engine.population.single_episode import blocks_for, single_kernel
+from spikewright.engine.slots import first_row, layer_record
 from spikewright.model.spaces import not_a_number
 from spikewright.model.state import Record
 

@@ -14,7 +14,7 @@ from spikewright.engine.layers.threads import Scratch, chunks, shares, together
 _RETRACED_AT_ONCE = 2**20  # Neuron steps that go back through all layers together.
 
 
-class WayBack:
+class Backward:
     def __init__(self, stages: list[Stage], to_input: bool, bfloat16: bool, threads: int) -> None:
         self._stages, self._to_input, self._threads = stages, to_input, threads
         self._errors, self._shares = zeros(stages[-1].numbers.shape), shares(threads)

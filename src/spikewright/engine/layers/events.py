@@ -144,7 +144,7 @@ def look_up(
 
 
 @Kernel
-def file_away(bits: Any, corners: Any, segments: Any, table: Any, span: Any, errors: Any) -> None:
+def accumulate(bits: Any, corners: Any, segments: Any, table: Any, span: Any, errors: Any) -> None:
     """`scatter`, into a table."""
     samples, positions, steps, blocks = errors.shape[:4]
     for group in range(len(table)):

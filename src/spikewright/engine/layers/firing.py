@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from spikewright.engine.compiler import Kernel, inline
-from spikewright.engine.dynamics import NEGLIGIBLE
 from spikewright.engine.lanes import WIDTH, load, load_like, single, store, where, zeros_like
 from spikewright.engine.primitives import count_bits, exp, to_bits
+from spikewright.engine.slots import NEGLIGIBLE
 from spikewright.model.tracing import define
 
 _NEGLIGIBLE_GRADIENT = 1e-25  # Smaller gradients soon become denormal, which is slow.
@@ -36,9 +36,9 @@ def _walk(array: Any, sample: int, position: int, block: int) -> tuple[Any, Any]
 
 @cache
 def firing(source: str) -> Firing:
-    """The kernels around a recorded cell."""
-    recorded = define(source, {"fire": _fire, "exp": exp}, "numba")
-    step_forward, step_backward = recorded.forward, recorded.backward
+    """The kernels around a traced step."""
+    traced = define(source, {"fire": _fire, "exp": exp}, "numba")
+    step_forward, step_backward = traced.forward, traced.backward
 
     def run(
         currents: Any,

@@ -3,8 +3,7 @@
 import numpy as np
 
 from spikewright.engine.lanes import WIDTH, zeros
-from spikewright.engine.layers import dense, events
-from spikewright.engine.layers import patterns as rhythms
+from spikewright.engine.layers import dense, events, patterns
 from spikewright.engine.layers.geometry import HAS_BFLOAT16
 from spikewright.engine.layers.synapses import BAND, ROWS, SIGNS, Floats, Synapses
 from spikewright.engine.layers.threads import Scratch, Share
@@ -31,15 +30,15 @@ class WeightGradient:
             return
         segments, span = synapses.segments[share.of(len(synapses.segments))], synapses.geometry.span
         patches = synapses.signal.bits, synapses.corners, segments
-        if synapses.rhythmic:
-            rhythms.scatter(*patches, self._sums, SIGNS, synapses.sets.take(2), span, errors)
+        if synapses.by_pattern:
+            patterns.scatter(*patches, self._sums, SIGNS, synapses.sets.take(2), span, errors)
             return
         if not synapses.tabulated:
             events.scatter(*patches, self._sums, SIGNS, span, errors)
             return
         if share not in self._tables:
             self._tables[share] = synapses.new_table(len(segments))
-        events.file_away(*patches, self._tables[share], span, errors)
+        events.accumulate(*patches, self._tables[share], span, errors)
         events.untabulate(self._sums, segments, span, self._tables[share])
 
     def hand_over(self, matrix: Floats, share: Share) -> None:

@@ -1,6 +1,6 @@
 """Event-driven synapses behind a layer whose drive is constant.
 
-Such neurons fire in a few rhythms, so the weights of all inputs with one rhythm are summed once,
+Such neurons fire in a few patterns, so the weights of all inputs with one pattern are summed once,
 and not once in every step. The arguments are those of `events`, and `sets` is scratch memory of
 [2, segment].
 """
@@ -11,7 +11,7 @@ from spikewright.engine.compiler import Kernel, inline
 from spikewright.engine.lanes import WIDTH, load_like, multiply_add, store, zeros_like
 from spikewright.engine.primitives import lowest_bit, read_bits
 
-MAX_STEPS = 32  # Beyond this there are too many rhythms for a gain.
+MAX_STEPS = 32  # Beyond this there are too many spike patterns for a gain.
 _LEFT, _ALIKE = range(2)
 
 
@@ -29,7 +29,7 @@ def _open_patch(bits: Any, sample: int, corner: int, segments: Any, sets: Any) -
 
 
 @inline
-def _take_rhythm(bits: Any, origin: int, segments: Any, sets: Any) -> tuple[Any, Any]:
+def _take_pattern(bits: Any, origin: int, segments: Any, sets: Any) -> tuple[Any, Any]:
     """Move the first input that is left, and all that fire as it does, to the alike.
 
     The result is the steps in which they fire, and those in which they are negative, as bits.
@@ -75,7 +75,7 @@ def gather(
                 store(currents, row + step * blocks, zeros_like(span))
             sample, position = divmod(patch, positions)
             origin = _open_patch(bits, sample, corners[position], segments, sets)
-            fired, negative = _take_rhythm(bits, origin, segments, sets)
+            fired, negative = _take_pattern(bits, origin, segments, sets)
             while fired:
                 sums = zeros_like(span)
                 for segment in range(len(segments)):
@@ -89,7 +89,7 @@ def gather(
                     before = load_like(currents, row + step * blocks, span)
                     after = multiply_add(signs[negative >> step & 1], sums, before)
                     store(currents, row + step * blocks, after)
-                fired, negative = _take_rhythm(bits, origin, segments, sets)
+                fired, negative = _take_pattern(bits, origin, segments, sets)
 
 
 @Kernel
@@ -109,7 +109,7 @@ def scatter(
             row = patch * steps * blocks + group * len(span)
             sample, position = divmod(patch, positions)
             origin = _open_patch(bits, sample, corners[position], segments, sets)
-            fired, negative = _take_rhythm(bits, origin, segments, sets)
+            fired, negative = _take_pattern(bits, origin, segments, sets)
             while fired:
                 sums = zeros_like(span)
                 while fired:
@@ -123,4 +123,4 @@ def scatter(
                         own, alike = (tap + lowest_bit(alike)) * len(span), alike & alike - 1
                         before = load_like(gradient, own, span)
                         store(gradient, own, multiply_add(1.0, sums, before))
-                fired, negative = _take_rhythm(bits, origin, segments, sets)
+                fired, negative = _take_pattern(bits, origin, segments, sets)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from spikewright.engine.layers.backward import WayBack
+from spikewright.engine.layers.backward import Backward
 from spikewright.engine.layers.geometry import Geometry, padded
 from spikewright.engine.layers.signals import Signal
 from spikewright.engine.layers.stage import Spec, Stage, Values
@@ -69,8 +69,8 @@ class Pipeline:
         self._rounds = [jobs for stage in self.stages for jobs in stage.rounds(threads)]
         last = self.stages[-1].numbers
         self._outputs = last.reshape(*last.shape[:3], -1)[..., : signal.shape[0]]
-        self._way_back = (
-            WayBack(self.stages, plan.input_gradient, plan.bfloat16, threads)
+        self._backward = (
+            Backward(self.stages, plan.input_gradient, plan.bfloat16, threads)
             if plan.learning
             else None
         )
@@ -98,11 +98,11 @@ class Pipeline:
 
     def backward(self, gradient: Floats) -> tuple[list[Values], Floats | None]:
         """The gradients of each layer and of the input, given that of `forward`'s result."""
-        assert self._way_back is not None
+        assert self._backward is not None
         if self._spent:  # An earlier call has replaced the currents.
             self._propagate()
         self._spent = True
-        return self._way_back.run(gradient)
+        return self._backward.run(gradient)
 
     def _propagate(self) -> None:
         for jobs in self._rounds:

@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any
 
 from spikewright.engine.compiler import Kernel, hold
-from spikewright.engine.dynamics import (
+from spikewright.engine.lanes import load, single, store, where
+from spikewright.engine.slots import (
     CURRENT,
     ONSET,
     PRESYNAPTIC,
@@ -15,7 +16,6 @@ from spikewright.engine.dynamics import (
     force_spikes,
     settle,
 )
-from spikewright.engine.lanes import load, single, store, where
 
 
 @cache

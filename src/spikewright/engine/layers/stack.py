@@ -11,18 +11,18 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine import dynamics
+from spikewright.engine import slots
 from spikewright.engine.compiler import step_of
 from spikewright.engine.lanes import WIDTH, zeros
 from spikewright.engine.layers.pipeline import Pipeline, Plan
 from spikewright.engine.layers.signals import draw_spikes
 from spikewright.engine.layers.sparse import sparse_kernel
 from spikewright.engine.layers.stage import Spec, Values
+from spikewright.model.dynamics import Dynamics
 from spikewright.model.encoders import Bernoulli
 from spikewright.model.layers import Convolution, Dense, Layer, Readout, Sparse, as_image
 from spikewright.model.state import Floats, LayerRecord
-from spikewright.model.surrogates import Cell
-from spikewright.model.tracing import record
+from spikewright.model.tracing import trace
 
 
 class Runner(Protocol):
@@ -38,11 +38,11 @@ class FeedForwardRunner:
     """Dense and convolutional layers in a row, whose spikes pass between them as bits."""
 
     def __init__(self, layers: Sequence[Layer], plan: Plan) -> None:
-        cells = [Cell(layer.neuron) for layer in layers if layer.neuron]
-        pairs = list(zip(cells, layers, strict=True))
-        specs = tuple(Spec(cell, e.weights.shape, getattr(e, "stride", 1)) for cell, e in pairs)
+        dynamics = [Dynamics(layer.neuron) for layer in layers if layer.neuron]
+        pairs = list(zip(dynamics, layers, strict=True))
+        specs = tuple(Spec(own, e.weights.shape, getattr(e, "stride", 1)) for own, e in pairs)
         # Bits keep each step's spikes beside their totals, but would not keep a graded signal.
-        summed = plan.summed and not record(cells[-1]).graded
+        summed = plan.summed and not trace(dynamics[-1]).graded
         self._layers, self._pipeline = layers, Pipeline(plan._replace(layers=specs, summed=summed))
         self._pipeline.load(
             [Values(e.weights, e.bias, [c.parameters[n] for n in c.learned]) for c, e in pairs]
@@ -62,7 +62,7 @@ class FeedForwardRunner:
         for layer, stage in zip(self._layers, self._pipeline.stages, strict=True):
             shape, sent = (1, -1, *layer.shape), stage.output.sent()
             states = [each.reshape(shape) for each in np.moveaxis(stage.kept_states()[:, 1:], 2, 0)]
-            lasts = bool(stage.cell.neuron.synaptic_decay)
+            lasts = bool(stage.dynamics.neuron.synaptic_decay)
             currents = states.pop() if lasts else stage.drive().reshape(shape) + 0 * states[0]
             presynaptic = given.reshape(1, -1, *layer.input_shape)
             records.append(LayerRecord(sent.reshape(shape), tuple(states), currents, presynaptic))
@@ -74,17 +74,15 @@ class SparseRunner:
     def __init__(self, layers: Sequence[Sparse], plan: Plan) -> None:
         (layer,), self._plan = layers, plan
         self._layer, self._kernel = layer, sparse_kernel(step_of(type(layer.neuron)))
-        self._blocks = blocks = dynamics.in_blocks(layer.neuron, layer.size, layer.pre, layer.post)
+        self._blocks = blocks = slots.in_blocks(layer.neuron, layer.size, layer.pre, layer.post)
         blocks.weights.ravel()[blocks.origins] = layer.weights
         self._kept = zeros((plan.samples, *blocks.rows.shape))
-        self._kept[:, dynamics.ONSET :: dynamics.first_row(blocks, 1)] = -1
+        self._kept[:, slots.ONSET :: slots.first_row(blocks, 1)] = -1
         self._history = zeros((max(plan.states - 1, 0), *blocks.rows.shape))
         block, lane = np.divmod(np.arange(layer.size), WIDTH)
-        rows = np.arange(dynamics.first_row(blocks, 1))[:, None] + dynamics.first_row(blocks, block)
+        rows = np.arange(slots.first_row(blocks, 1))[:, None] + slots.first_row(blocks, block)
         self._places = rows * WIDTH + lane  # Of [row, neuron], among one sample's flat rows.
-        self._carried = self._places[
-            [dynamics.carried_row(blocks, n) for n in range(len(layer.rest))]
-        ]
+        self._carried = self._places[[slots.carried_row(blocks, n) for n in range(len(layer.rest))]]
 
     def forward(self, inputs: NDArray[Any], seeds: Any, states: Sequence[Floats]) -> Floats:
         layer, plan, kept = self._layer, self._plan, self._kept.reshape(len(inputs), -1)
@@ -106,7 +104,7 @@ class SparseRunner:
 
     def records(self, given: Any) -> list[LayerRecord]:
         history = self._history.reshape(1, len(self._history), -1)
-        return [dynamics.layer_record(history[..., self._places])]
+        return [slots.layer_record(history[..., self._places])]
 
 
 class ReadoutRunner:

@@ -12,14 +12,14 @@ from spikewright.engine.layers.firing import firing
 from spikewright.engine.layers.signals import Signal
 from spikewright.engine.layers.synapses import Floats, Synapses
 from spikewright.engine.layers.threads import Scratch, chunks, shares
-from spikewright.model.surrogates import Cell
-from spikewright.model.tracing import record
+from spikewright.model.dynamics import Dynamics
+from spikewright.model.tracing import trace
 
 _CACHED_CURRENTS = 2**18
 
 
 class Spec(NamedTuple):
-    cell: Cell
+    dynamics: Dynamics
     weights: tuple[int, ...]
     stride: int
 
@@ -30,7 +30,7 @@ class Values(NamedTuple):
     weights: Floats
     bias: Floats
     learned: Sequence[float]
-    """As `Cell.learned`."""
+    """As `Dynamics.learned`."""
 
 
 class Stage:
@@ -38,13 +38,13 @@ class Stage:
         self, spec: Spec, synapses: Synapses, window: int, kept: int, learning: bool, states: int
     ) -> None:
         """`kept` is how many steps of output are wanted as numbers: all, none, or 1 for totals."""
-        self.cell, self.synapses, self._learning = spec.cell, synapses, learning
-        geometry, samples, recording = (
+        self.dynamics, self.synapses, self._learning = spec.dynamics, synapses, learning
+        geometry, samples, traced = (
             synapses.geometry,
             len(synapses.signal.bits),
-            record(spec.cell),
+            trace(spec.dynamics),
         )
-        self._kernels, graded = firing(recording.source), recording.graded
+        self._kernels, graded = firing(traced.source), traced.graded
         pitch = geometry.blocks * WIDTH
         self.output = Signal(
             samples, geometry.output, pitch, window, spikes=not graded, numbers=graded
@@ -53,10 +53,12 @@ class Stage:
         is_output = graded and kept in (0, window)
         self.numbers = self.output.values.reshape(shape) if is_output else zeros(shape)
 
-        self._rest, self._tuned = (0,) * len(self.cell.rest), (0,) * len(self.cell.learned)
+        self._rest, self._tuned = (0,) * len(self.dynamics.rest), (0,) * len(self.dynamics.learned)
         self._bias = zeros((geometry.blocks + len(self._rest), WIDTH))  # The rest state follows.
-        self._bias[geometry.blocks :] = np.array(self.cell.rest)[:, None]
-        self._defaults = {name: np.float32(value) for name, value in self.cell.parameters.items()}
+        self._bias[geometry.blocks :] = np.array(self.dynamics.rest)[:, None]
+        self._defaults = {
+            name: np.float32(value) for name, value in self.dynamics.parameters.items()
+        }
 
         self.sample_shape = (geometry.positions, geometry.steps, geometry.blocks, WIDTH)
         self._chunk = min(samples, max(1, _CACHED_CURRENTS // math.prod(self.sample_shape)))
@@ -72,7 +74,7 @@ class Stage:
         self._bias.ravel()[: len(values.bias)] = values.bias
         self.learned = values.learned
         self._lone_firing: Callable[[], None] | None = None
-        learned = zip(self.cell.learned, map(np.float32, values.learned), strict=True)
+        learned = zip(self.dynamics.learned, map(np.float32, values.learned), strict=True)
         self._constants = self._bias, tuple((self._defaults | dict(learned)).values()), self._rest
 
     def set_state(self, state: Floats) -> None:

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.engine.lanes import WIDTH, zeros
-from spikewright.engine.layers import dense, events
-from spikewright.engine.layers import patterns as rhythms
+from spikewright.engine.layers import dense, events, patterns
 from spikewright.engine.layers.geometry import TILE, Geometry, Table
 from spikewright.engine.layers.signals import Signal
 from spikewright.engine.layers.threads import WHOLE, Scratch, Share
@@ -34,7 +33,7 @@ class Synapses:
             self._table = self.new_table(len(self.segments))
         else:
             self.segments = geometry.segments(56 if geometry.pitch % 8 else 64)
-        self.rhythmic = steady and signal.has_spikes and 1 < geometry.steps <= rhythms.MAX_STEPS
+        self.by_pattern = steady and signal.has_spikes and 1 < geometry.steps <= patterns.MAX_STEPS
         self.sets = Scratch((2, len(self.segments)), np.int64)
         self.blocks = np.arange(geometry.blocks)
         # For one sample, laying the weights out again would cost more than using them.
@@ -63,7 +62,7 @@ class Synapses:
 
     def forward(self, samples: slice, currents: Floats, part: Share = WHOLE) -> None:
         """Events and the dense product add in the same order, so the choice changes no result.
-        Rhythms do not, and so are used either always or never.
+        Spike patterns do not, and so are used either always or never.
 
         A lone sample may be done in parts: by positions, or else by groups of neurons.
         """
@@ -79,8 +78,8 @@ class Synapses:
             work = signal.bits[samples], corners, self.segments, weights, groups.start, groups.stop
             if self.tabulated:
                 events.look_up(*work, span, currents)
-            elif self.rhythmic:
-                rhythms.gather(*work, SIGNS, self.sets.take(2), span, currents)
+            elif self.by_pattern:
+                patterns.gather(*work, SIGNS, self.sets.take(2), span, currents)
             else:
                 events.gather(*work, SIGNS, span, currents)
             return
@@ -92,7 +91,7 @@ class Synapses:
         dense.multiply(*left, *right, currents, self.output_rows, self.blocks, False, BAND, ROWS)
 
     def follows_events(self, samples: slice) -> bool:
-        return self.rhythmic or self.signal.is_sparse(samples)
+        return self.by_pattern or self.signal.is_sparse(samples)
 
     def new_table(self, segments: int) -> Floats:
         groups, _, span, _ = self.weights.shape

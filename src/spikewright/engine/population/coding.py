@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.engine.compiler import Kernel
-from spikewright.engine.dynamics import CURRENT, ONSET, SPIKE, STATE, first_row
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.network import Population
 from spikewright.engine.population import decision
 from spikewright.engine.population.layout import Layout, lay_out
 from spikewright.engine.population.rows import Results, give_results, seat_everywhere, take_rows
+from spikewright.engine.slots import CURRENT, ONSET, SPIKE, STATE, first_row
 from spikewright.model.design import Design
 from spikewright.model.encoders import SingleSpike
 from spikewright.model.pictures import Frames

@@ -3,20 +3,6 @@
 from typing import Any
 
 from spikewright.engine.compiler import hold, inline
-from spikewright.engine.dynamics import (
-    CURRENT,
-    ONSET,
-    PRESYNAPTIC,
-    SPIKE,
-    STATE,
-    TALLY,
-    Neurons,
-    advance,
-    first_row,
-    force_spikes,
-    sent,
-    settle,
-)
 from spikewright.engine.lanes import double, floor, load, single, store, where
 from spikewright.engine.population.layout import (
     BASE,
@@ -33,6 +19,20 @@ from spikewright.engine.population.layout import (
     SLOPE,
     Coding,
     Layout,
+)
+from spikewright.engine.slots import (
+    CURRENT,
+    ONSET,
+    PRESYNAPTIC,
+    SPIKE,
+    STATE,
+    TALLY,
+    Neurons,
+    advance,
+    first_row,
+    force_spikes,
+    sent,
+    settle,
 )
 from spikewright.model.scaling import FEATURE_LIMIT
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.engine.dynamics import Neurons, allocate
 from spikewright.engine.lanes import rows
 from spikewright.engine.network import Population
+from spikewright.engine.slots import Neurons, allocate
 from spikewright.model.decoders import FirstSpike, Rate
 from spikewright.model.design import Design
 from spikewright.model.formula import is_binary

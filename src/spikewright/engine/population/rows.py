@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.engine.compiler import Kernel, inline, step_of
-from spikewright.engine.dynamics import carried_row, first_row
 from spikewright.engine.lanes import WIDTH, load, store
 from spikewright.engine.layers.geometry import padded
 from spikewright.engine.population import decision
 from spikewright.engine.population.layout import OBSERVATION, Layout
+from spikewright.engine.slots import carried_row, first_row
 from spikewright.model.design import Design
 
 

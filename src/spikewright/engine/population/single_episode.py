@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from spikewright.engine.compiler import Kernel, hold, inline
-from spikewright.engine.dynamics import Neurons, advance_blocks, first_row, in_blocks
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.population import decision
 from spikewright.engine.population.layout import Layout
 from spikewright.engine.population.rows import exchange, take_rows
+from spikewright.engine.slots import Neurons, advance_blocks, first_row, in_blocks
 from spikewright.model.neurons import Neuron
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.model.dynamics import Dynamics
 from spikewright.model.neurons import MAX_MAGNITUDE, Neuron
-from spikewright.model.surrogates import Cell
-from spikewright.model.tracing import record
+from spikewright.model.tracing import trace
 from spikewright.nn import SpikingQNetwork
 
 _RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
@@ -21,7 +21,7 @@ _HOPELESS = 1000  # A mean error of this many times the largest possible return 
 
 def first_rate(neuron: Neuron) -> float:
     """The firing rate that a layer's first weights are scaled to."""
-    if -1 in record(Cell(neuron)).sends:
+    if -1 in trace(Dynamics(neuron)).sends:
         return 2 * _RATE_PER_SIGN  # With one sign, that would take far larger weights.
     # Euler steps can make strong inhibition draw spikes, so such a neuron needs small weights.
     rebounds = neuron.spiking and neuron.count_spikes(np.array([-8 * neuron.scale.current]), 8)[0]
@@ -32,7 +32,7 @@ def first_rate(neuron: Neuron) -> float:
 def rein_in(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
     """Weights grow as they learn. Those of a layer that is about to saturate shrink a little."""
     for layer, signed in zip(network.layers, rates, strict=True):
-        if sum(signed) > _BUSY and layer.cell.neuron.spiking:
+        if sum(signed) > _BUSY and layer.dynamics.neuron.spiking:
             layer.weight.mul_(_REIN)
             layer.bias.mul_(_REIN)
 

@@ -24,7 +24,9 @@ _SHAPE, _FRAMES = (2, 9, 9), 16
 _TOLERANCE = 0.05  # A last digit may move a rare spike. A fault moves far more.
 
 
-def choose_device(settings: DQNSettings, design: Design) -> tuple[torch.device, claims.Claim | None]:
+def choose_device(
+    settings: DQNSettings, design: Design
+) -> tuple[torch.device, claims.Claim | None]:
     """The device, and for a GPU the claim that sends the next run to another."""
     name = settings.device
     # A network for vectors is so small that a GPU would mostly wait.

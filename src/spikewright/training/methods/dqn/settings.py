@@ -9,12 +9,12 @@ from pydantic import Field, field_validator, model_validator
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.decoders import Decoder
 from spikewright.model.design import MAX_WINDOW, Design
+from spikewright.model.dynamics import Surrogate
 from spikewright.model.encoders import Bernoulli, Direct, Encoder
 from spikewright.model.layers import MAX_LAYERS
 from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, FrameSize, FrameStack
 from spikewright.model.spaces import Actions, Observations
-from spikewright.model.surrogates import Surrogate
 from spikewright.training.methods.base import Method
 
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -86,12 +86,12 @@ def _lifted(step: Any) -> Any:
     if all(_lift(each) is each for each in (*used.globals.values(), *used.nonlocals.values())):
         return step
     names = step.__globals__ | {name: _lift(each) for name, each in used.globals.items()}
-    cells = tuple(CellType(_lift(each.cell_contents)) for each in step.__closure__ or ())
-    return FunctionType(step.__code__, names, step.__name__, step.__defaults__, cells)
+    closure = tuple(CellType(_lift(each.cell_contents)) for each in step.__closure__ or ())
+    return FunctionType(step.__code__, names, step.__name__, step.__defaults__, closure)
 
 
 @dataclass(frozen=True)
-class Cell:
+class Dynamics:
     neuron: Neuron
     surrogate: Surrogate = "atan"
     detach_reset: bool = False
