@@ -1,14 +1,17 @@
+"""Fixtures for every folder. Builders and data are in `support`, and environments in `toys`.
+
+The folders are not packages, so each test file needs a name of its own.
+"""
+
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.paths import TESTS
 
 import spikewright as sw
 from spikewright.cli.main import main
-
-TESTS = Path(__file__).parent
 
 # Idle threads that spin would take the cores from the tests that run beside them.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -1,0 +1,159 @@
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import chips
+from support.paths import ROOT
+from support.tables import frame
+
+import spikewright as sw
+from spikewright.training.methods.dqn.settings import _KINDS
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        sw.NEAT,
+        sw.DQN,
+        sw.Greedy,
+        sw.SignedPair,
+        sw.Intervals,
+        sw.SingleSpike,
+        sw.Temporal,
+        sw.Table,
+        sw.Voting,
+        sw.Rate,
+        sw.Asymmetric,
+        sw.CubaLIF,
+        sw.Izhikevich,
+    ],
+)
+def test_the_reference_gives_every_setting_its_true_default(kind):
+    reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    (reference, *_) = (each for each in reference.split("\n## ") if f"`sw.{kind.__name__}`" in each)
+    for name, field in kind.model_fields.items():
+        default = json.dumps(field.default).strip('"')
+        row = f"| `{name}` | {'' if field.default is None else f'`{default}`'} |"
+        assert row in reference or f"`{name}={default}`" in reference
+
+
+def test_the_guides_examples_run_as_one_script(command):
+    script = re.sub(
+        r"generations=\d+", "generations=3", "\n".join(blocks("docs/training.md", "python"))
+    )
+    Path("guide.py").write_text(script)
+    command.python("guide.py")
+    assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_the_reference_gives_the_defaults_for_images():
+    reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8").split("sw.DQN")[1]
+    for name in sw.DQN.model_fields:
+        cells = re.search(rf"^\| `{name}` \|.*?\|(.*?)\|(.*?)\|", reference, re.MULTILINE).groups()
+        given = [json.loads(cell.strip("` ") or "null") for cell in cells]
+        assert given == [_KINDS[kind].get(name) for kind in ("grid", "screen")]
+
+
+def test_the_q_learning_examples_run(command):
+    script = "\n".join(blocks("docs/q-learning.md", "python"))
+    brief = "steps=40, validation_episodes=1, test_episodes=1), env_kwargs={'max_episode_steps': 9}"
+    Path("guide.py").write_text(script.replace("steps=1_000_000)", brief))
+    command.python("guide.py")
+
+
+def test_the_table_examples_run():
+    frame().rename(columns={"kind": "species"}).assign(site="a").to_csv("plants.csv", index=False)
+    exec("\n".join(blocks("docs/tables.md", "python")), {})
+    assert Path("wine.safetensors").exists()
+
+
+def test_the_study_and_report_examples_run():
+    script = "\n".join(
+        blocks("docs/studies.md", "python")[:1] + blocks("docs/reports.md", "python")
+    )
+    script = script.replace('"CartPole-v1"', '"toys:Sign-v0"').replace("out=", "workers=1, out=")
+    exec(re.sub(r"(generations|trials|seeds)=\d+", r"\1=1", script), {})
+    assert Path("scores.pdf").exists()
+
+
+def test_the_export_guide_runs(command):
+    Path("guide.py").write_text(
+        blocks("docs/export.md", "python")[0]
+        .replace("=150", "=10")
+        .replace("True,", "True, episodes=5,")
+    )
+    command.python("guide.py")
+    loop = (
+        "#include <stdint.h>\nint32_t read_sensor(int), drive(int);\n"
+        + blocks("docs/export.md", "c")[0]
+    )
+    Path("firmware/loop.c").write_text(loop)
+    chips.run("gcc", *chips.STRICT, "-c", "firmware/loop.c")
+
+
+def test_the_readmes_python_runs():
+    script = blocks("README.md", "python")[0].replace("neuron=", "{'generations': 2}, neuron=")
+    exec(script, names := {})
+    assert names["action"] in (0, 1)
+
+
+def reduced(words):
+    """The same command on a small budget, and on this machine."""
+    if "--cluster" in words:
+        words[words.index("--cluster") : words.index("--cluster") + 2] = ["--dry-run"]
+    is_deep = any(re.search("dqn|ALE/|MinAtar/", word) for word in words)
+    budget = (
+        ["steps=24", "env.max_episode_steps=9"] if is_deep else ["generations=1", "population=8"]
+    )
+    settings = [f"--set={each}" for each in (*budget, "validation_episodes=2", "test_episodes=2")]
+    return words + {
+        "train": settings,
+        "tune": [*settings, "--trials=2", "--workers=1"],
+        "compare": [*settings, "--seeds=1", "--workers=1"],
+        "reproduce": [*settings, "--seeds=1", "--workers=1"],
+        "evaluate": ["--episodes=2"],
+        "prune": ["--episodes=32"],
+        "watch": ["--steps=2"],
+    }.get(words[0], [])
+
+
+def test_every_command_in_the_docs_runs(cli, pole_run):
+    shutil.copytree(pole_run, "runs/pole")
+    shutil.copytree(ROOT / "tests" / "data" / "0.1.0" / "dqn", "runs/breakout")
+    plants = frame().rename(columns={"kind": "species"}).assign(site="a")
+    plants.to_excel("plants.xlsx", index=False)
+    plants.to_csv("labelled.csv", index=False)
+    plants.to_csv("new.csv", index_label="id")
+    pages = ["README.md", *sorted(ROOT.glob("docs/*.md"))]
+    script = "".join(block for page in pages for block in blocks(page, "sh"))
+    lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)
+    assert len(lines) > 30
+    for line in lines:
+        if "..." not in line:
+            status, _, errors = cli(*reduced(shlex.split(line)))
+            assert status == 0, (line, errors)
+    if chips.HAS_TOOLS:
+        Path("examples").symlink_to(ROOT / "examples")
+        assert "passed" in subprocess.getoutput(blocks("docs/export.md", "sh")[1])
+
+
+def test_the_example_experiment_trains():
+    Path("example.toml").write_text(blocks("docs/files.md", "toml")[0])
+    experiment = sw.train(
+        "example.toml", sw.NEAT(generations=1, population=8, test_episodes=1)
+    ).experiment
+    assert (experiment.seed, experiment.env, experiment.neuron.a) == (3, {"g": 9.81}, 0.1)
+
+
+def test_ci_runs_the_readmes_test_command():
+    (line,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
+    assert line in (ROOT / ".ci" / "run").read_text()

@@ -1,0 +1,1 @@
+"""Builders and data that several tests share, some of them with the benchmarks."""

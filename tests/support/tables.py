@@ -1,0 +1,35 @@
+"""Small tables, and reading them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import spikewright as sw
+from spikewright.tasks.tables.dataset import Dataset
+from support.paths import DATA
+
+CASES = DATA / "tables"
+BRIEF = sw.NEAT(generations=2, population=8)
+
+
+def frame(rows=60):
+    rng = np.random.default_rng(0)
+    kind = np.arange(rows) % 3
+    return pd.DataFrame(
+        {
+            "größe": (kind + rng.normal(0, 0.2, rows)).round(2),
+            "weight": rng.normal(1500, 600, rows).round(1),
+            "colour": rng.choice(["red", "dark, blue", "grün"], rows),
+            "kind": np.array(["café", "None", "thé"])[kind],
+        }
+    )
+
+
+def read(file, target="kind", **options):
+    return Dataset.read(str(file), target, sw.Table(**options), 0)
+
+
+def written(text, name="t.csv", encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return name
