@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agents.export.c_text import INT_MAX, single, table
-from spikewright.model.formula import Formula, Value, is_flag
+from spikewright.model.formula import Value, formula, is_flag
+from spikewright.model.neurons import Neuron
 from spikewright.model.tracing import Symbol
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}
@@ -16,6 +17,7 @@ HEADROOM = 16  # Over the largest value seen. Past it, values saturate.
 
 
 class Floating:
+    bits = 0
     kind = "float"
 
     def number(self, value: float) -> str:
@@ -30,6 +32,10 @@ class Floating:
     def times(self, value: str, factor: float) -> str:
         return value if factor == 1 else f"{value} * {single(factor)}"
 
+    def product(self, first: str, second: str) -> str:
+        """In the format of `first`, where `second` is in this one."""
+        return f"{first} * {second}"
+
     def widen(self, flag: str) -> str:
         return flag
 
@@ -42,29 +48,29 @@ class Floating:
 
 @dataclass(frozen=True)
 class Fixed(Floating):
-    """An int32 with `bits` after the point. The templates define the functions that it calls."""
+    """An integer with `bits` after the point. The templates define the functions that it calls."""
 
     bits: int
-    kind = "int32_t"
+    kind: str = "int32_t"
 
     @classmethod
     def holding(cls, peak: float) -> "Fixed":
         return cls(int(np.clip(bits_for(max(peak, 1.0) * HEADROOM), 0, 24)))
 
-    def whole(self, values: Any) -> NDArray[np.int64]:
-        return quantised(values, self.bits)
-
     def number(self, value: float) -> str:
-        return str(self.whole(value))
+        return str(quantised(value, self.bits))
 
     def table(self, name: str, values: Any) -> str:
-        return table(name, self.whole(values), self.kind)
+        return table(name, quantised(values, self.bits), self.kind)
 
     def add(self, first: str, second: str) -> str:
         return f"add({first}, {second})"
 
     def times(self, value: str, factor: float) -> str:
         return value if factor == 1 else "times({}, {}, {})".format(value, *mantissa(factor))
+
+    def product(self, first: str, second: str) -> str:
+        return f"times({first}, {second}, {self.bits})"
 
     def widen(self, flag: str) -> str:
         return f"({flag} * {1 << self.bits})"
@@ -99,9 +105,10 @@ def mantissa(factor: float) -> tuple[int, int]:
     return int(quantised(factor, shift)), shift
 
 
-def step_function(name: str, formula: Formula, numbers: Floating) -> str:
+def step_function(name: str, neuron: Neuron, numbers: Floating) -> str:
     """`spike = name(state, current)`. A value that is used once needs no variable."""
-    uses, spelt, body = formula.uses(), dict[Symbol, str](), list[str]()
+    step = formula(neuron)
+    uses, spelt, body = step.uses(), dict[Symbol, str](), list[str]()
 
     def spell(value: Value, as_flag: bool) -> str:
         if not isinstance(value, Symbol):
@@ -114,25 +121,20 @@ def step_function(name: str, formula: Formula, numbers: Floating) -> str:
         body.append(f"const {kind} {variable} = {_bare(text)};")
         return variable
 
-    for line in formula.lines:
+    for line in step.lines:
         if line.operation == "fire":
             text = "({} >= {})".format(*(spell(each, False) for each in line.operands))
         else:
             text = numbers.operation(line, list(map(spell, line.operands, _flags(line))))
         kind = "int" if is_flag(line) else numbers.kind
         spelt[line] = declare(kind, text) if uses[line] > 1 or line.operation == "fire" else text
-    spike = spell(formula.spike, not formula.is_graded)
-    spike = (
-        spike if spike.isalnum() else declare(numbers.kind if formula.is_graded else "int", spike)
-    )
-    changed = {n: spell(each, False) for n, each in enumerate(formula.state)}
+    spike, result = spell(step.spike, not step.is_graded), numbers.kind if step.is_graded else "int"
+    spike = spike if spike.isalnum() else declare(result, spike)
+    changed = {n: spell(each, False) for n, each in enumerate(step.state)}
     changed = {n: text for n, text in changed.items() if text != f"state[{n}]"}
     if len(changed) > 1:  # Each may read the others' old values.
         changed = {n: declare(numbers.kind, text) for n, text in changed.items()}
     body += [f"state[{n}] = {_bare(text)};" for n, text in changed.items()]
-    code = " ".join([*body, spike])
-    body = [f"(void){each};" for each in ("state", "current") if each not in code] + body
-    result = numbers.kind if formula.is_graded else "int"
     head = f"static {result} {name}({numbers.kind} *state, {numbers.kind} current)\n{{"
     return "\n    ".join([head, *body, f"return {spike};"]) + "\n}"
 

@@ -4,29 +4,26 @@ import copy
 import hashlib
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from spikewright.agents.activity import observe
+from spikewright.agents.activity import task_of
 from spikewright.agents.agent import Agent
-from spikewright.agents.evaluation import task_of
 from spikewright.agents.export import c_check, calibration
 from spikewright.agents.export.c_host import Compiled
 from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.c_source import Program
+from spikewright.agents.export.options import Options
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.source import Factory
-
-if TYPE_CHECKING:
-    from spikewright.agents.export.formats import Options
 
 _VECTORS, _VECTOR_ENTRIES = 100, 2**18
 
 
 def write_c(
-    agent: Agent, folder: Path, options: "Options", env: str | Factory | None
+    agent: Agent, folder: Path, options: Options, env: str | Factory | None
 ) -> dict[str, Any]:
     prefix = options.prefix
     names = (
@@ -46,7 +43,7 @@ def write_c(
             interface = Interface(agent, observations, integer=True)
             program = Program(agent, interface, prefix, peaks)
             player = Compiled(program, interface, prefix)
-            figures = c_check.scores(agent, player, task, options.episodes)
+            figures = task.compare(copy.copy(agent), player, options.episodes)
         if not options.accept_loss:
             c_check.require_small_loss(figures, options.max_loss)
     else:
@@ -61,8 +58,8 @@ def write_c(
         )
     vectors = _vectors(player, interface, observations)
     texts = (
-        program.header(),
-        program.source(),
+        program.header,
+        program.source,
         program.render("main.c"),
         program.render("self_test.c", **vectors),
     )
@@ -74,17 +71,15 @@ def write_c(
 
 def _observations(agent: Agent, env: str | Factory | None) -> list[Any]:
     """For the self-test. The floating-point C can do without real ones."""
-    seen: list[Any] = []
     try:
         with task_of(agent, env, threads=1) as task:
-            observe(agent, task, lambda _, each: seen.append(copy.deepcopy(each)), 1, _VECTORS)
+            return task.watch(agent.population, 1, _VECTORS)[0][1]
     except SpikewrightError as error:
         if env is not None:
             raise
         warnings.warn(f"the self-test has random observations, since {error}", stacklevel=1)
         interface, rng = Interface(agent), np.random.default_rng(0)
         return [interface.invented(rng) for _ in range(_VECTORS)]
-    return seen
 
 
 def _vectors(player: Any, interface: Interface, observations: list[Any]) -> dict[str, Any]:

@@ -21,8 +21,8 @@ class Compiled:
     def __init__(self, program: Program, interface: Interface, prefix: str) -> None:
         self._interface = interface
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            Path(folder, f"{prefix}.h").write_text(program.header())
-            Path(folder, "host.c").write_text(program.source() + program.render("host.c"))
+            Path(folder, f"{prefix}.h").write_text(program.header)
+            Path(folder, "host.c").write_text(program.source + program.render("host.c"))
             compiler = shlex.split(os.environ.get("CC", "cc"))
             line = [*compiler, "-std=c99", "-O2", "-shared", "-fPIC", "host.c", "-o", "host.so"]
             try:

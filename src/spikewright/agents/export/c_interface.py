@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikewright.agents.agent import Agent
 from spikewright.agents.export.arithmetic import bits_for, mantissa, quantised
 from spikewright.core.errors import SpikewrightError
-from spikewright.engine.population.decision import FEATURE_LIMIT
+from spikewright.model.scaling import FEATURE_LIMIT
 from spikewright.model.spaces import Actions
 
 FEATURE_BITS = 16
@@ -26,7 +26,7 @@ class Interface:
         """`samples` are real observations, which show whether a `float` holds their detail."""
         design, self.is_integer = agent.design, integer
         self.parts, self.actions = design.observations.parts, design.actions
-        self.picture = design.observations.picture if design.is_deep else None
+        self.picture = design.picture
         self.size = sum(math.prod(part.shape) for part in self.parts)
         self.kind = "float" if not integer else "uint8_t" if self.picture else "int32_t"
         self.action_bits = _action_bits(self.actions) if self.action_kind == "int32_t" else 0

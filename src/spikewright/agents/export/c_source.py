@@ -1,24 +1,34 @@
-"""Filling in the C templates for an agent."""
+"""An agent's C, put together from parts: its encoder, each of its layers, and its decoder.
 
-import math
+A kind of layer is the one file `templates/layers/KIND.jinja`. It sees `layer`, its number `n`, its
+format `numbers`, and the signals `given` and `sent`. It asks for memory with `field`, hands on each
+output that is not zero by calling `send`, and defines those of these functions that it needs:
+
+    receive_layerN  takes an input that is not zero
+    rest_layerN     starts an episode, or each decision unless state is carried
+    flush_layerN    starts a decision in floating point if state is carried
+    begin_layerN    starts every decision
+    advance_layerN  takes one step
+    finish_layerN   ends a decision
+"""
+
 import re
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from spikewright.agents.agent import Agent
-from spikewright.agents.export import arithmetic, c_text
-from spikewright.agents.export.arithmetic import Fixed, Floating, bits_for, quantised, step_function
+from spikewright.agents.export import c_text
+from spikewright.agents.export.arithmetic import Fixed, Floating, bits_for, mantissa, step_function
 from spikewright.agents.export.c_interface import FEATURE_BITS, Interface
-from spikewright.engine.network import Network
-from spikewright.engine.population import layout as circuit
-from spikewright.engine.population.decision import FEATURE_LIMIT
+from spikewright.engine.dispatch import fills_lanes
+from spikewright.engine.population.layout import lay_out
 from spikewright.engine.preprocessing import areas, mixing_of
-from spikewright.model.encoders import Bernoulli, Poisson
+from spikewright.model.decoders import FirstSpike
+from spikewright.model.encoders import Poisson
 from spikewright.model.formula import formula
-from spikewright.model.layers import FeedForward, kernel_size
+from spikewright.model.scaling import FEATURE_LIMIT
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -28,11 +38,37 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["c_string"] = c_text.string
 _TEMPLATES.globals |= {
-    **{name: getattr(c_text, name) for name in ("table", "initialised", "smallest", "remark")},
-    "quantised": arithmetic.quantised,
+    **vars(c_text),
+    **{f.__name__: f for f in (mantissa, step_function, fills_lanes, lay_out, areas, mixing_of)},
+    "weight_bits": lambda weights: bits_for(float(np.abs(weights).max(initial=1e-9)), 16),
     "np": np,
     "limit": FEATURE_LIMIT,
 }
+
+
+class Signal(NamedTuple):
+    """What one part sends the next. By default, spikes of -1, 0 or 1."""
+
+    kind: str = "int"
+    bits: int = 0
+    is_constant: bool = False
+    """Whether it is sent only once, for the whole window."""
+    has_banks: bool = False
+    """Whether a layer may instead read it from the encoder's banks of receptors."""
+
+    @property
+    def is_graded(self) -> bool:
+        return self.kind != "int"
+
+
+class Part(NamedTuple):
+    name: str
+    title: str
+    given: Signal
+    text: str
+
+    def defines(self, stage: str) -> bool:
+        return f"void {stage}_{self.name}(" in self.text
 
 
 class Program:
@@ -40,141 +76,68 @@ class Program:
         self, agent: Agent, interface: Interface, prefix: str, peaks: list[float] | None = None
     ) -> None:
         """`peaks` are the largest values seen in each layer, which the integer C must hold."""
-        design, network, integer = agent.design, agent.network, peaks is not None
+        design, layers = agent.design, agent.network.layers
+        formats = list(map(Fixed.holding, peaks)) if peaks else [Floating()] * len(layers)
+        features = Fixed(FEATURE_BITS) if peaks else Floating()
+        act = f"{prefix}_act({prefix}_state *agent, const {interface.kind} *observation"
+        action = f"{interface.action_kind} *action"
+        self._fields: list[tuple[int, str]] = []
         self._names: dict[str, Any] = {
             "agent": agent,
             "design": design,
             "io": interface,
             "p": prefix,
             "P": prefix.upper(),
-            "integer": integer,
-            "real": "int32_t" if integer else "float",
-            "features": Fixed(FEATURE_BITS) if integer else Floating(),
+            "integer": bool(peaks),
+            "real": features.kind,
+            "features": features,
+            "format": Fixed if peaks else lambda *_: Floating(),
+            "field": self._field,
+            "act": f"int {act})" if interface.returns_action else f"void {act}, {action})",
             "task": agent.source.task.replace("\\", "/").rpartition("/")[2],
+            "is_poisson": isinstance(design.encoder, Poisson),
+            "is_first_spike": isinstance(design.decoder, FirstSpike),
         }
-        if isinstance(network, FeedForward):
-            self._names |= _deep(agent, network, interface, peaks)
-        else:
-            self._names |= _recurrent(agent, network, peaks)
-
-    def header(self) -> str:
-        return self.render("agent.h")
-
-    def source(self) -> str:
-        body = self.render("deep.c" if self._names["design"].is_deep else "recurrent.c")
-        return self.render("agent.c", body=body, uses=lambda name: f"{name}(" in body)
+        self.source = self.render("agent.c", parts=self._parts(agent, features, formats))
+        self.source = re.sub(r"\n{3,}", "\n\n", c_text.tidied(self.source))
+        # The widest come first, which leaves no padding between them.
+        fields = [text for _, text in sorted(self._fields, key=lambda each: -each[0])]
+        self.header = self.render("agent.h", fields=fields)
 
     def render(self, template: str, **names: Any) -> str:
-        text = _TEMPLATES.get_template(f"{template}.jinja").render(self._names | names)
-        return re.sub(r"\n{3,}", "\n\n", text)
+        return _TEMPLATES.get_template(f"{template}.jinja").render(self._names | names)
 
+    def _parts(self, agent: Agent, features: Floating, formats: list[Floating]) -> list[Part]:
+        design, layers, parts = agent.design, agent.network.layers, list[Part]()
+        names = ["encoder", *(f"layer{n + 1}" for n in range(len(layers))), "decoder"]
+        signals = [Signal()]
 
-def _recurrent(agent: Agent, network: Network, peaks: list[float] | None) -> dict[str, Any]:
-    """The cells and their order are the engine's, so that every sum rounds as it does there."""
-    design = agent.design
-    wired, step = circuit.wire(agent.evolved()), formula(design.neuron)
-    cells, cell_of = wired.tissue.size, wired.neuron_cells.astype(int)
-    kept = np.flatnonzero((network.weights != 0) & (cell_of[network.post] < cells))
-    kept = kept[np.argsort(network.pre[kept], kind="stable")]
-    neuron_of = np.zeros(cells + 1, int)
-    neuron_of[cell_of] = np.arange(network.neurons)
-    weights: Any = network.weights[kept]
-    bias = network.bias[neuron_of[:cells]]
-    numbers = (
-        Floating() if peaks is None else Fixed.holding(max(*peaks, np.abs(weights).max(initial=0)))
-    )
-    if isinstance(numbers, Fixed):
-        bits = min(numbers.bits, bits_for(float(np.abs(weights).max(initial=1e-9)), 16))
-        weights, unit = quantised(weights, bits), 1 << (numbers.bits - bits)
-    return _receptors(wired.coding, numbers) | {
-        "numbers": numbers,
-        "step": step_function("step", step, numbers),
-        "graded": step.is_graded,
-        "coding": wired.coding,
-        "cells": cells,
-        "sources": min(wired.tissue.sources, cells - 1),
-        "cell_of": cell_of[: design.inputs],
-        "neuron_of": neuron_of[:cells],
-        "first": np.searchsorted(network.pre[kept], np.arange(network.neurons + 1)),
-        "targets": cell_of[network.post[kept]],
-        "weights": weights,
-        "weight_unit": unit if isinstance(numbers, Fixed) else 1,
-        "bias": bias,
-        "is_random": wired.coding.random_ties,
-    }
+        def add(template: str, title: str, numbers: Floating, sent: Signal, **own: Any) -> None:
+            n, given = len(parts), signals[-1]
+            own |= {"n": n, "numbers": numbers, "given": given, "sent": sent}
+            send = "".join(f"receive_{name}" for name in names[n + 1 : n + 2])
+            parts.append(Part(names[n], title, given, self.render(template, send=send, **own)))
+            signals.append(sent)
 
+        banks = design.has_receptors
+        levels = formats[0] if banks else features
+        sent = Signal() if design.input_is_spikes else Signal(levels.kind, levels.bits, True)
+        encoder = "encoders/receptors" if banks else "encoders/frames"
+        add(encoder, "The encoder", levels, sent._replace(has_banks=banks))
+        for n, (layer, numbers) in enumerate(zip(layers, formats, strict=True), 1):
+            is_graded = not layer.neuron or formula(layer.neuron).is_graded
+            sizes = (" x ".join(map(str, each)) for each in (layer.input_shape, layer.output_shape))
+            title = f"Layer {n}, {layer.kind}: from {' to '.join(sizes)}."
+            title += f" Its values have {numbers.bits} bits after the point." * bool(features.bits)
+            sent = Signal(numbers.kind, numbers.bits) if is_graded else Signal()
+            add(f"layers/{layer.kind}", title, numbers, sent, layer=layer)
+        decoder = "decoders/spikes" if design.decoder.reads_spikes else "decoders/greedy"
+        add(decoder, "The decoder", formats[-1], Signal())
+        return parts
 
-def _receptors(coding: circuit.Coding, numbers: Floating) -> dict[str, Any]:
-    """The active input neuron's `response` to x, a current or a delay, and the tables it reads."""
-    integer, tables = isinstance(numbers, Fixed), []
-    columns = coding.receptors.T.astype(float).reshape(6, -1, coding.bank)
-    if coding.longest_delay < 0:
-        x, (bases, slopes) = "magnitude(x)", columns[[circuit.BASE, circuit.SLOPE]]
-        slopes = slopes * 2.0 ** (getattr(numbers, "bits", FEATURE_BITS) - FEATURE_BITS)
-    else:
-        x, (bases, slopes) = "x", columns[[circuit.DELAY, circuit.DELAY_SLOPE]]
-        numbers = Fixed(FEATURE_BITS) if integer else numbers
-
-    def entry(name: str, values: Any, kind: Floating) -> str:
-        if (values == values[0, 0]).all():
-            return kind.number(values[0, 0])
-        is_shared = (values == values[0]).all()
-        tables.append(kind.table(name, values[0] if is_shared else values))
-        return f"{name}[{'member' if is_shared else 'feature * BANK + member'}]"
-
-    if integer:
-        shift = arithmetic.mantissa(np.abs(slopes).max())[1]
-        rise = f"times({x}, {entry('SLOPE', slopes, Fixed(shift))}, {shift})"
-    else:
-        rise = f"{x} * {entry('SLOPE', slopes, numbers)}"
-    return {
-        "response": numbers.add(entry("BASE", bases, numbers), rise),
-        "response_tables": tables if coding.longest_delay else [],
-        "floors": columns[circuit.FLOOR],
-        "may_idle": (columns[circuit.FLOOR][:, 0] > -FEATURE_LIMIT).any(),
-    }
-
-
-def _deep(
-    agent: Agent, network: FeedForward, interface: Interface, peaks: list[float] | None
-) -> dict[str, Any]:
-    design, drawn = agent.design, isinstance(agent.design.encoder, Bernoulli)
-    layers, graded, given_bits = [], not drawn, 0 if drawn else FEATURE_BITS
-    for number, (layer, shape, sent) in enumerate(
-        zip(network.layers, network.shapes, network.shapes[1:], strict=False), 1
-    ):
-        size = kernel_size(shape, layer.weights.shape)
-        # [row, column, channel, neuron], so that the weights of one spike lie together.
-        weights = layer.weights.reshape(sent[0], shape[0], *size).transpose(2, 3, 1, 0)
-        own = SimpleNamespace(
-            number=number,
-            shape=shape,
-            sent=sent,
-            size=size,
-            stride=layer.stride,
-            neurons=math.prod(sent),
-            weights=weights,
-            bias=layer.bias,
-            takes_numbers=graded,
-            numbers=Floating(),
-            sum_kind="float",
-        )
-        if peaks is not None:
-            bits = min(bits_for(float(np.abs(weights).max(initial=1e-9)), 16), 30)
-            own.numbers, own.weights = Fixed.holding(peaks[number - 1]), quantised(weights, bits)
-            own.unit = 2.0 ** (own.numbers.bits - bits - given_bits)
-            spikes = weights[..., 0].size * (1 if layer.neuron else design.window)
-            own.sum_kind = "int64_t" if graded or spikes >= 2**16 else "int32_t"
-            own.cut = max(0, 1 - math.frexp(own.unit)[1])  # So that a wide sum fits in 32 bits.
-        if layer.neuron:
-            step = formula(layer.neuron)
-            own.step = step_function(f"step{number}", step, own.numbers)
-            graded = own.graded = step.is_graded
-            given_bits = getattr(own.numbers, "bits", 0) * graded
-        layers.append(own)
-    epsilon = getattr(design.decoder, "epsilon", 0.0)
-    names = {"layers": layers, "drawn": drawn, "poisson": isinstance(design.encoder, Poisson)}
-    if picture := interface.picture:
-        sides = map(areas, picture.layout[1:3], design.frame_shape[1:])
-        names |= {"areas": list(sides), "mixing": mixing_of(picture, design.frames)}
-    return names | {"epsilon": epsilon, "is_random": drawn or epsilon > 0}
+    def _field(self, kind: str, name: str, *sizes: int, note: str = "") -> str:
+        """Add to the state, and give the way to it."""
+        declaration = f"{kind} {name}{''.join(f'[{size}]' for size in sizes)};"
+        width = int(re.sub(r"\D", "", kind) or 32)
+        self._fields.append((width, declaration + f" /* {note}. */" * bool(note)))
+        return f"agent->{name}"

@@ -2,12 +2,17 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 INT_MAX = 2**31 - 1
+
+_COMMENT = r"/\*(?:(?!\*/).)*\*/"
+_FUNCTION = r"\((?P<parameters>[^()]*)\)\n\{(?P<body>.*?)\n\}"
+_STATIC = rf"^(?:{_COMMENT}\n)?static [\w ]+ (?P<name>\w+)(?:\[[^;]*;|{_FUNCTION})\n"
 
 
 def string(text: str) -> str:
@@ -59,4 +64,27 @@ def initialised(declaration: str, entries: Iterable[str]) -> str:
         return f"{declaration} = {{{lines[0].removesuffix(', ')}}};"
     return (
         f"{declaration} = {{\n{textwrap.indent(chr(10).join(map(str.rstrip, lines)), '    ')}\n}};"
+    )
+
+
+def cleared(array: str, length: int) -> str:
+    return f"    for (int32_t i = 0; i < {length}; i++)\n        {array}[i] = 0;"
+
+
+def tidied(source: str) -> str:
+    """Without unused functions, tables or parameters, so that no part need ask what others use."""
+    uses = _names(source)
+    needed = re.sub(_STATIC, lambda m: m[0] * (uses[m["name"]] > 1), source, flags=re.M | re.S)
+    return tidied(needed) if needed != source else re.sub(_FUNCTION, _voided, source, flags=re.S)
+
+
+def _voided(function: re.Match[str]) -> str:
+    names, uses = re.findall(r"(\w+)(?:,|$)", function["parameters"]), _names(function["body"])
+    idle = "".join(f"\n    (void){name};" for name in names if not uses[name])
+    return function[0].replace("{", "{" + idle, 1)
+
+
+def _names(code: str) -> Counter[str]:
+    return Counter(
+        re.findall(r"\b[A-Za-z_]\w*", re.sub(f'{_COMMENT}|"[^"]*"', "", code, flags=re.S))
     )

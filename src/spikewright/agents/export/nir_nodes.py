@@ -4,7 +4,6 @@ An importer that would misread a plain graph must raise instead. NIR has no fiel
 graph gets something that changes no spike, and that the importer is known to reject.
 """
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,20 +53,35 @@ class Membrane(NamedTuple):
 
 
 class Graph:
-    """The gains are in the weights, since Norse ignores a resistance."""
+    """It grows at its end. The gains are in the weights, since Norse ignores a resistance."""
 
-    def __init__(self, target: str, dt: float | None, shape: tuple[int, ...]) -> None:
+    def __init__(self, target: str, dt: float | None, shape: tuple[int, ...], spikes: bool) -> None:
         self.target, self.dt = target, dt or (_SNNTORCH_STEP if target == SNNTORCH else _NORSE_STEP)
         if target == SNNTORCH and self.dt != _SNNTORCH_STEP:
             raise SpikewrightError("snnTorch takes every time step for 0.0001; leave it out")
         self.nodes = {"input": nir.Input(np.array(shape))}
         self.edges: list[tuple[str, str]] = []
+        self.end, self.suffix, self.carries_spikes, self.has_cycle = "input", "", spikes, False
 
-    def chain(self, start: str, **nodes: Any) -> str:
-        """A node that is None is there already. The result is the last one's name."""
-        self.nodes |= {name: node for name, node in nodes.items() if node is not None}
-        self.edges += pairwise([start, *nodes])
-        return [start, *nodes][-1]
+    def extend(self, **nodes: Any) -> str:
+        """The result is the new end's name."""
+        for name, node in nodes.items():
+            self.nodes[name + self.suffix] = node
+            self.edges.append((self.end, name + self.suffix))
+            self.end = name + self.suffix
+        return self.end
+
+    def loop_to(self, name: str) -> None:
+        """Close a cycle, and go on from its start."""
+        self.edges.append((self.end, name))
+        self.end, self.has_cycle = name, True
+
+    def finish(self, shape: tuple[int, ...]) -> None:
+        self.suffix = ""
+        self.extend(output=nir.Output(np.array(shape)))
+        if self.target == SNNTORCH and self.has_cycle:
+            self._number_nodes()
+        self._keep_from_norse()
 
     def neurons(self, neuron: Neuron, shape: tuple[int, ...], with_synapse: bool) -> Any:
         leak, _, threshold, reset = Membrane.of(neuron)
@@ -92,19 +106,17 @@ class Graph:
         taus = {"tau_mem": self.dt / leak, "tau_syn": self.dt / kept}
         return nir.CubaLIF(**_each(shape, w_in=w_in, **taus, **values))
 
-    def synapse(self, start: str, name: str, decay: float, size: int) -> str:
+    def synapse(self, name: str, decay: float, size: int) -> None:
         """For where a constant current must go past it, which CubaLIF does not allow."""
-        if not decay:
-            return start
-        if self.target == PLAIN:
-            return self.chain(start, **{name: self._integrator((size,), decay)})
-        # Neither library imports LI, but a cycle of weights takes the same steps.
-        eye = np.eye(size, dtype=np.float32)
-        self.chain(start, **{name: nir.Linear(eye * np.float32(1 - decay))})
-        rest = nir.Linear(eye * np.float32(decay / (1 - decay)))
-        return self.chain(name, **{f"{name}_decay": rest, name: None})
+        if decay and self.target == PLAIN:
+            self.extend(**{name: self._integrator((size,), decay)})
+        elif decay:  # Neither library imports LI, but a cycle of weights takes the same steps.
+            eye = np.eye(size, dtype=np.float32)
+            start = self.extend(**{name: nir.Linear(eye * np.float32(1 - decay))})
+            self.extend(**{f"{name}_decay": nir.Linear(eye * np.float32(decay / (1 - decay)))})
+            self.loop_to(start)
 
-    def keep_from_norse(self) -> None:
+    def _keep_from_norse(self) -> None:
         """Norse ignores v_reset, and drops one node that it does not know. At two, it raises."""
         shape = tuple(self.nodes["input"].output_type["output"])
         if any(np.any(getattr(node, "v_reset", 0)) for node in self.nodes.values()):
@@ -114,11 +126,12 @@ class Graph:
         else:
             return
         (_, first), *self.edges = self.edges
-        self.chain("input", **guards, **{first: None})
+        self.end = "input"
+        self.edges.append((self.extend(**guards), first))
 
-    def number_nodes(self) -> None:
+    def _number_nodes(self) -> None:
         """snnTorch runs a cycle's nodes in the order of their names."""
-        names = {name: f"node{n:02}_{name}" for n, name in enumerate(self.nodes)}
+        names = {name: f"node{n:03}_{name}" for n, name in enumerate(self.nodes)}
         names |= {"input": "input", "output": "output"}
         self.nodes = {names[name]: node for name, node in self.nodes.items()}
         self.edges = [(names[start], names[end]) for start, end in self.edges]
