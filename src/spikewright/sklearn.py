@@ -69,7 +69,7 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sheet = None if _is_numeric(X) else from_frame(X)
         if sheet is not None:
             validate_data(self, X, skip_check_array=True)
-            y = _targets(y, len(sheet))
+            _, y = check_X_y(np.zeros((len(sheet), 1)), y)
         else:
             X, y = validate_data(self, X, y, **_NUMBERS)
         check_classification_targets(y)
@@ -122,13 +122,5 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _is_numeric(X: Any) -> bool:
     """Whether scikit-learn's own conversion does for it."""
-    kinds = (
-        {getattr(each, "kind", None) for each in getattr(X, "dtypes", [None])}
-        if hasattr(X, "columns")
-        else set()
-    )
-    return kinds <= set("biuf")
-
-
-def _targets(y: Any, rows: int) -> NDArray[Any]:
-    return check_X_y(np.zeros((rows, 1)), y)[1]  # type: ignore[no-any-return]
+    dtypes = getattr(X, "dtypes", [None]) if hasattr(X, "columns") else []
+    return {getattr(each, "kind", None) for each in dtypes} <= set("biuf")

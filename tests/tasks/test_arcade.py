@@ -52,7 +52,7 @@ def test_the_preset_is_the_papers_recipe():
     assert method.model_copy(update={"steps": 10**6, "learning_starts": None}).warm_up == 50_000
     assert [len(layer.bias) for layer in agent.network.layers] == [32, 64, 64, 512, 6]
     assert (method.whiten, method.firing_rate) == (False, 0.05)
-    assert (agent.design.encoder.name, agent.network.shape) == ("bernoulli", (4, 84, 84))
+    assert (agent.design.encoder.name, agent.design.input_shape) == ("bernoulli", (4, 84, 84))
     assert agent.make_env().unwrapped.ale.getFloat("repeat_action_probability") == 0
 
 

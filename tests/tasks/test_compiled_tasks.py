@@ -6,7 +6,7 @@ from toys import quick
 
 import spikewright as sw
 from spikewright.engine.population import closed_loop
-from spikewright.tasks.compiled import stand_in
+from spikewright.tasks.compiled import compiled_physics
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
 from spikewright.training.methods.neat.genome import express
@@ -25,7 +25,7 @@ REACH = {
 @pytest.mark.parametrize("task", TASKS)
 def test_compiled_steps_equal_gymnasiums(task):
     env, rng = gym.make(task).unwrapped, np.random.default_rng(0)
-    physics = stand_in(env)
+    physics = compiled_physics(env)
     env.action_space.seed(0)
     states, actions, outcomes = [], [], []
     for episode in range(150):
@@ -67,14 +67,16 @@ def test_a_population_on_the_lanes_plays_as_its_agents_do_in_gymnasium(task, cho
         experiment = sw.Experiment(task=task, **{"decoder": decoder, "method": quick()} | choices)
         design = experiment.design(opened.observations, opened.actions)
         trainer = experiment.method.start(design, opened, seed=0)
-        cohort = express(trainer.genomes, trainer.genes, design, experiment.method, trainer.scaling)
-        seeds = np.arange(len(cohort) * 5).reshape(-1, 5)
-        returns, lengths = opened.play(cohort, seeds)
+        population = express(
+            trainer.genomes, trainer.genes, design, experiment.method, trainer.scaling
+        )
+        seeds = np.arange(len(population) * 5).reshape(-1, 5)
+        returns, lengths = opened.play(population, seeds)
         low, high = np.array(opened.physics.low), np.array(opened.physics.high)
 
     env, agreements = gym.make(task, max_episode_steps=40), []
     for (network, episode), seed in np.ndenumerate(seeds):
-        agent = sw.Agent.of(cohort[network : network + 1], opened.source)
+        agent = sw.Agent(design, *population.member(network), opened.source)
         with np.errstate(over="ignore"):
             shares = [closed_loop.start_share(seed, variable) for variable in range(len(low))]
         env.reset()
@@ -117,7 +119,7 @@ def altered(task, **attributes):
     ],
 )
 def test_a_modified_environment_is_never_replaced(make):
-    assert stand_in(make()) is None
+    assert compiled_physics(make()) is None
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def test_a_modified_environment_is_never_replaced(make):
 )
 def test_nor_is_one_whose_class_was_patched(monkeypatch, name, value):
     monkeypatch.setattr(AcrobotEnv, name, value)
-    assert stand_in(gym.make("Acrobot-v1")) is None
+    assert compiled_physics(gym.make("Acrobot-v1")) is None
 
 
 def test_the_time_limit_is_the_users():

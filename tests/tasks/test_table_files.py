@@ -12,7 +12,7 @@ from support.tables import frame, read, written
 
 import spikewright as sw
 from spikewright.core.spreadsheet import write_csv
-from spikewright.tasks.tables.cells import Categories
+from spikewright.tasks.tables.categories import Categories
 from spikewright.tasks.tables.dataset import Dataset, Splits, features_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is read as|taken as one label)")

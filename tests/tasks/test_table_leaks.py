@@ -11,7 +11,7 @@ import pytest
 from support.tables import BRIEF, CASES
 
 import spikewright as sw
-from spikewright.agents.rows import table_of
+from spikewright.agents.activity import task_of
 from spikewright.sklearn import SpikingClassifier
 from spikewright.tasks.tables.dataset import Dataset, Splits
 
@@ -42,7 +42,7 @@ def test_coin_tosses_do_not_score(noise):
     run = sw.train("t.csv", BRIEF, target="state")
     assert run.score < 0.8
     assert "pump_id" not in run.agent.schema.names
-    assert are_apart(table_of(run.agent, 1).data.splits, pump)
+    assert are_apart(task_of(run.agent, None).data.splits, pump)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_named_group_on_the_command_line_and_in_evaluate(cli):
     table.assign(site=pump).to_csv("t.csv", index=False)
     options = "--target", "state", "--set", "generations=1", "--set", "population=8"
     assert not cli("train", "t.csv", *options, "--group", "site", "--out", "run")[0]
-    assert are_apart(table_of(sw.load("run"), 1).data.splits, pump)
+    assert are_apart(task_of(sw.load("run"), None).data.splits, pump)
     # New rows of a group that it has seen are no test either.
     table.assign(s0=table["s0"] + 0.001, site=pump).to_csv("later.csv")
     summary = json.loads(cli("evaluate", "run", "--task", "later.csv", "--json")[1])
@@ -154,7 +154,7 @@ def test_evaluate_knows_its_rows_in_any_order_and_any_file():
     shutil.copy(CASES / "loads.csv", ".")
     run = sw.train("loads.csv", BRIEF, target="state")
     table = pd.read_csv("loads.csv")
-    table.iloc[table_of(run.agent, 1).data.splits.train].to_excel("trained.xlsx")
+    table.iloc[task_of(run.agent, None).data.splits.train].to_excel("trained.xlsx")
     Path("loads.csv").unlink()
     result = sw.evaluate(run.path, env=str(CASES / "loads-sorted.csv"))
     assert result.confusion == run.progress.classification.confusion
@@ -170,7 +170,7 @@ def test_runs_of_the_first_release_keep_their_split_and_columns():
     assert sw.evaluate(old) == old.progress.classification
     for run in old, sw.resume("unfinished"):
         assert run.agent.schema == old.agent.schema
-        assert table_of(run.agent, 1).data.splits.test.tolist() == test_rows
+        assert task_of(run.agent, None).data.splits.test.tolist() == test_rows
     assert "pump_id" in old.agent.schema.names
     assert len(sw.predict(old, "pumps.csv").labels) == 60
     pd.read_csv("pumps.csv")[::-1].to_csv("reversed.csv")

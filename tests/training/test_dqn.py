@@ -17,6 +17,8 @@ from support.runs import outcome, wait_for
 from toys import Quiz, Side, Sign, brief
 
 import spikewright as sw
+from spikewright.agents.costs import Activity
+from spikewright.agents.file import pack
 from spikewright.core import storage
 from spikewright.nn import SpikingQNetwork, network_of
 from spikewright.training import loop
@@ -94,8 +96,9 @@ def test_values_reach_those_worked_out_on_paper(ending, changes, expected):
 
 def test_an_early_agent_knows_the_strength_that_it_was_trained_with(trainers):
     seen, method = [], brief(advantage_learning=0.8, averaging=1, learning_starts=0, environments=4)
-    sw.train(Sign, method, callback=lambda _: seen.append(trainers[0].agent().advantage_learning))
-    assert seen == pytest.approx([0.4, 0.8, 0.8, 0.8], abs=0.01)
+    sw.train(Sign, method, callback=lambda _: seen.append(trainers[0].agent().design.decoder))
+    strengths = [decoder.calibration.advantage_learning for decoder in seen]
+    assert strengths == pytest.approx([0.4, 0.8, 0.8, 0.8], abs=0.01)
 
 
 @pytest.mark.parametrize(("double", "later"), [(False, 7), (True, 3)])
@@ -167,7 +170,7 @@ def test_every_neuron_and_encoder_learns(neuron, encoder):
 def test_images_are_learned_by_default_with_dqn(image, shape):
     settings = {"steps": 1000, "window": 4, "gamma": 0, "frame_size": 44, "learning_rate": 1e-3}
     run = sw.train(lambda: Side(**image), settings | {"validation_episodes": 2, "test_episodes": 8})
-    assert (run.experiment.method.name, run.agent.network.shape) == ("dqn", shape)
+    assert (run.experiment.method.name, run.agent.design.input_shape) == ("dqn", shape)
     assert run.score >= 0.9
 
 
@@ -223,10 +226,9 @@ def test_activity_counts_each_spike_and_each_synapse_that_it_crosses():
     second = network.layers[1](first.flatten(2))
     reached = torch.nn.functional.conv2d(inputs[:, 0], torch.ones(3, 1, 4, 4), stride=3).sum()
     counts = [each.count_nonzero() for each in (inputs, first, second)]
-    agent.act(image)
-    activity = agent._controller.activity()
-    assert activity["spikes"] == sum(counts)
-    assert activity["synaptic_operations"] == reached + 5 * counts[1] + 2 * counts[2]
+    activity = Activity.of(agent.design, agent.network, [agent.record([image])])
+    assert activity.spikes == sum(counts)
+    assert activity.synaptic_operations == reached + 5 * counts[1] + 2 * counts[2]
 
 
 def test_metrics_follow_every_layer():
@@ -436,9 +438,9 @@ def test_a_factory_must_make_new_environments():
     ],
 )
 def test_a_file_whose_layers_do_not_fit_reaches_no_kernel(spoil):
-    header, arrays = sw.train(Sign, brief(steps=50)).agent.state()
+    header, arrays = pack(vars(sw.train(Sign, brief(steps=50)).agent))
     spoil(header, arrays)
-    Path("agent").write_bytes(storage.pack("agent", 1, header, arrays))
+    Path("agent").write_bytes(storage.pack("agent", header["format"], header, arrays))
     with pytest.raises(sw.SpikewrightError, match="cannot load"):
         sw.load("agent")
 
@@ -447,14 +449,14 @@ def test_defaults_follow_the_encoder_and_the_neuron():
     def window(**choices):
         with Resolver(Sign, 1) as resolver:
             draft = assign({"task": "sign", "from_factory": True}, {"method": "dqn"} | choices)
-            return resolver.check(draft).method.window
+            return resolver.resolve(draft).experiment.method.window
 
     assert (window(), window(encoder="poisson"), window(encoder="poisson", window=3)) == (8, 20, 3)
     neurons = sw.LIF(), sw.Ternary(), sw.CubaLIF(), sw.Izhikevich(), sw.ReLU()
     assert list(map(first_rate, neurons)) == [0.15, 0.3, 0.15, 0.02, 0.15]
 
 
-def test_a_layer_that_starts_too_busy_is_reined_in():
+def test_a_layer_that_starts_too_busy_is_scaled_down():
     run = sw.train(Sign, brief(firing_rate=0.94, block_steps=50, learning_rate=1e-6))
     layers = [each["layers"][0] for each in run.metrics if "layers" in each]
     first, *_, last = (each["positive_rate"] + each["negative_rate"] for each in layers)

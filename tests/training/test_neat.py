@@ -5,6 +5,7 @@ from toys import quick
 import spikewright as sw
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Source
+from spikewright.tasks.task import Sampling
 from spikewright.training.methods.neat import fitness
 from spikewright.training.methods.neat.breeding import choose_parents
 from spikewright.training.methods.neat.distribution import Gaussian
@@ -62,7 +63,7 @@ def test_crossover_mixes_matching_genes_and_takes_the_rest_from_the_fitter():
 
 def test_the_same_split_gets_the_same_innovation_numbers():
     genes = Genes(*np.array([[1, 2], [NEURON, 0], [1, 1], [-1, -1]]), np.array(3))
-    twins, rng = genomes([0, 0.5], [0, 0.25]).widened(8), np.random.default_rng(0)
+    twins, rng = genomes([0, 0.5], [0, 0.25]).padded(8), np.random.default_rng(0)
     add_neuron(twins[0], genes, 1.0, rng)
     add_neuron(twins[1], genes, 1.0, rng)
     assert genes.innovation.tolist() == [1, 2, 3, 4, 5]
@@ -105,9 +106,9 @@ def test_fitness_is_shared_and_stagnant_species_end():
     # Above the worst, the species' means are 1, 3 and 6, whatever their sizes.
     membership, scores = np.array([0, 0, 0, 0, 1, 2]), np.array([-10, -8, -9, -9, -7, -4.0])
     for _generation in range(15):
-        species.note(np.array([-9, -7, -4.0]))
+        species.observe(np.array([-9, -7, -4.0]))
     assert offspring_quotas(species, membership, scores, 2, 9, settings).tolist() == [10, 30, 60]
-    species.note(np.array([-9.5, -7, -4.0]))
+    species.observe(np.array([-9.5, -7, -4.0]))
     species.idle[1:] = 99
     assert offspring_quotas(species, membership, scores, 2, 9, settings).tolist() == [0, 33, 67]
 
@@ -185,16 +186,21 @@ def test_any_settings_keep_the_population_whole(start, seed):
             own = genes[present]
             neurons = {*range(8), *own.innovation[own.pre == NEURON]}
             assert {*own.pre[own.is_synapse], *own.post[own.is_synapse]} <= neurons
-        network = trainer.agent().network
-        assert settings.evolve_biases == network.bias.any()
+        (layer,) = trainer.agent().network.layers
+        assert settings.evolve_biases == layer.bias.any()
         assert settings.evolve_gains != np.array_equal(trainer.agent().scaling, trainer.scaling)
-        assert settings.recurrent or not has_cycle(network)
+        assert settings.recurrent or not has_cycle(layer)
 
 
-def has_cycle(network):
-    joined = np.zeros((network.neurons, network.neurons))
-    joined[network.pre, network.post] = 1
-    return np.linalg.matrix_power(joined, network.neurons).any()
+def layers_of(population):
+    """Each member's, as its agent would have it."""
+    return [population.member(row)[1].compacted().layers[0] for row in range(len(population))]
+
+
+def has_cycle(layer):
+    joined = np.zeros((layer.size, layer.size))
+    joined[layer.pre, layer.post] = 1
+    return np.linalg.matrix_power(joined, layer.size).any()
 
 
 @pytest.mark.parametrize("coherence", [0, 0.6])
@@ -221,10 +227,8 @@ def test_networks_grow_loops_and_species(start):
     assert metrics[0]["neurons"] == 10
     assert trainer.genomes.present[:, trainer.genes.pre == NEURON].sum(axis=1).max() > 4
     assert max(record["species"] for record in metrics) > 1
-    cohort = express(trainer.genomes, trainer.genes, trainer.design, settings, trainer.scaling)
-    assert any(
-        has_cycle(sw.Agent.of(cohort[[row]], trainer.task.source).network) for row in range(24)
-    )
+    population = express(trainer.genomes, trainer.genes, trainer.design, settings, trainer.scaling)
+    assert any(map(has_cycle, layers_of(population)))
 
 
 def test_the_thresholds_published_range_matters_under_the_defaults(start):
@@ -246,24 +250,23 @@ def test_the_best_network_lives_on(start, search):
     trainer = start(quick(search=search, species=0, champion="fitness", elitism=1))
     for _generation in range(6):
         trainer.advance()
-        best = np.sort(trainer.agent().network.weights)
-        cohort = express(
+        best = np.sort(trainer.agent().network.layers[0].weights)
+        population = express(
             trainer.genomes, trainer.genes, trainer.design, trainer.settings, trainer.scaling
         )
-        agents = [sw.Agent.of(cohort[[row]], trainer.task.source) for row in range(len(cohort))]
-        assert any(np.array_equal(np.sort(agent.network.weights), best) for agent in agents)
+        assert any(np.array_equal(np.sort(layer.weights), best) for layer in layers_of(population))
 
 
 def test_racing_spends_its_episodes_on_the_best_of_each_species():
-    class Known:
+    class Known(EnvironmentTask):
         def play(self, networks, seeds):
             assert (seeds == seeds[0]).all()
             return np.tile(networks[:, None], seeds.shape[1]), np.full(seeds.shape, 3)
 
     skill, membership = np.arange(16.0), np.arange(16) // 8
-    standings = fitness.on_episodes(
-        skill, membership, np.zeros(16), Known(), sw.NEAT(episodes=8, survival=0.2), 0, 0
-    )
+    with Known(Source(task="CartPole-v1"), threads=1) as task:
+        scoring = task.training_round(16, Sampling(8, True, None), 0, 0)
+        standings = fitness.race(skill, membership, np.zeros(16), *scoring, sw.NEAT(survival=0.2))
     assert standings.fitness.tolist() == skill.tolist()
     assert standings.ranking[:8].tolist() == [15, 14, 7, 6, 13, 12, 5, 4]
     assert (standings.episodes, standings.steps) == (16 * 2 + 8 * 2 + 4 * 4, 64 * 3)

@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.source import Source
+from spikewright.tasks import environment
 from spikewright.training.experiment import revise
-from spikewright.training.presets import rules as presets
+from spikewright.training.resolving import Resolver
 
 
 def resolved(task, **choices):
     draft = revise({"task": task, "preset": "neuron-coding"}, choices)
-    with EnvironmentTask(Source(task=task), threads=1) as opened:
-        return presets.resolve(draft, opened)
+    with Resolver(None, threads=1) as resolver:
+        return resolver.resolve(draft).experiment
 
 
 @pytest.mark.parametrize(
@@ -25,7 +24,7 @@ def resolved(task, **choices):
         ("MountainCar-v0", "izhikevich", None, 0.5, 0.4),
     ],
 )
-def test_each_cell_gets_its_published_hyperparameters(
+def test_each_condition_gets_its_published_hyperparameters(
     task, neuron, encoder, survival, weight_coefficient
 ):
     method = resolved(task, neuron=neuron, encoder=encoder).method
@@ -57,8 +56,9 @@ def test_the_preset_starts_from_the_papers_network():
     )
     network = run.agent.network
     assert (network.neurons, network.synapses, run.progress.episodes) == (10, 16, 5000)
-    assert -20 <= network.weights.min() < network.weights.max() <= 80
-    assert not network.bias.any()
+    (layer,) = network.layers
+    assert -20 <= layer.weights.min() < layer.weights.max() <= 80
+    assert not layer.bias.any()
     assert np.array_equal(run.agent.scaling, [[0] * 4, [1] * 4])
 
 
@@ -66,3 +66,18 @@ def test_mountain_cars_pair_divides_at_zero():
     agent = sw.train("MountainCar-v0", sw.NEAT(generations=1), preset="neuron-coding").agent
     center, gain = agent.scaling
     assert agent.design.encoder.split == pytest.approx((0 - center) * gain)
+
+
+@pytest.mark.parametrize(
+    ("choices", "chance"),
+    [
+        ({"preset": "none"}, 0.25),
+        ({"preset": "ternary-dqn"}, 0.0),
+        ({"preset": "ternary-dqn", "env": {"repeat_action_probability": 0.25}}, 0.25),
+    ],
+)
+def test_a_game_is_opened_once_with_the_arguments_that_are_recorded(monkeypatch, choices, chance):
+    made, make = [], environment.make
+    monkeypatch.setattr(environment, "make", lambda maker: made.append(make(maker)) or made[-1])
+    assert resolved("ALE/Pong-v5", **choices).env == {"repeat_action_probability": chance}
+    assert [env.unwrapped.spec.kwargs["repeat_action_probability"] for env in made] == [chance]

@@ -122,7 +122,7 @@ def test_replays_that_are_not_yet_touched_count():
     replays.pop()
     replays.append(hundred_megabytes())
     replays[0].end = 60  # The system counts what has been written.
-    replays[0].settle()
+    replays[0].shrink_claim()
     hundred_megabytes()
 
 
@@ -168,4 +168,4 @@ def test_a_batch_jobs_limit_is_shared_by_its_processes_alone(monkeypatch):
 
 def test_a_run_needs_no_folder_for_its_claims(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "missing")
-    hundred_megabytes().settle()
+    hundred_megabytes().shrink_claim()

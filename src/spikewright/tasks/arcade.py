@@ -27,9 +27,9 @@ def register_games(name: str) -> None:
         import_extra("ale_py", "atari")  # Older ids, such as Breakout-v4, have no mark.
 
 
-def recorded_arguments(spec: EnvSpec | None) -> dict[str, Any]:
+def recorded_arguments(spec: EnvSpec) -> dict[str, Any]:
     """What an id implies and a reader of the results must know."""
-    if spec is None or spec.entry_point != "ale_py.env:AtariEnv":
+    if spec.entry_point != "ale_py.env:AtariEnv":
         return {}
     return {"repeat_action_probability": spec.kwargs.get("repeat_action_probability", 0.25)}
 
@@ -40,8 +40,8 @@ def _shows_every_frame(env: Env) -> bool:
     return is_bare and getattr(getattr(env, "unwrapped", None), "_frameskip", None) == 1
 
 
-def paced(factory: Callable[[], Env], arguments: dict[str, Any]) -> Env:
-    """The factory's environment. A bare game gets the pace of an id with these arguments."""
+def with_frame_skip(factory: Callable[[], Env], arguments: dict[str, Any]) -> Env:
+    """The factory's environment. A bare game skips frames as an id with these arguments does."""
     if not _shows_every_frame(env := factory()):
         return env
     skip = arguments.get("frameskip", _FRAME_SKIP)

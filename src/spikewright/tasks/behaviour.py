@@ -9,8 +9,9 @@ from pydantic import model_validator
 
 from spikewright.core.seeds import episode_seeds, stream
 from spikewright.core.settings import Settings
-from spikewright.model.spaces import Actions, Observations, not_a_number
-from spikewright.tasks.episodes import Env, play_episode, time_limit
+from spikewright.model.spaces import Observations
+from spikewright.tasks.episodes import Env, time_limit
+from spikewright.tasks.random_play import RandomPlayer
 
 _STEPS, _LEAST_EPISODES, _MOST_EPISODES = 300, 2, 8
 _COLUMNS = 16  # More features than this are summed into as many.
@@ -31,14 +32,13 @@ class Behaviour(Settings):
 
     @classmethod
     def of(cls, env: Env) -> Self:
-        first, second = _play(env), _play(env)
         ours, again = (
             cls(
                 limit=time_limit(env),
                 columns=played[0].shape[1],
                 episodes=[base64.b64encode(each.tobytes()).decode() for each in played],
             )
-            for played in (first, second)
+            for played in (_play(env), _play(env))
         )
         return ours.model_copy(update={"episodes": ()}) if ours.change_from(again) else ours
 
@@ -77,21 +77,10 @@ def _play(env: Env) -> list[NDArray[np.float32]]:
 
 
 def _episode(env: Env, seed: int, holds: bool) -> NDArray[np.float32]:
-    """Holding an action reaches states that jitter never does."""
-    observations, actions = Observations.of(env.observation_space), Actions.of(env.action_space)
-    rng, seen, rewards = stream(seed, "behaviour"), [], list[float]()
-    features, decision = np.zeros(observations.size), actions.sample(rng)
-    write, read = observations.writer(features), actions.reader(decision)
-    columns = np.arange(observations.size) % _COLUMNS
-
-    def act(observation: Any) -> Any:
-        write(observation)
-        if np.isnan(features).any():
-            raise not_a_number(int(np.isnan(features).argmax()))
-        seen.append(np.bincount(columns, features))
-        if not holds or rng.random() < 0.1:
-            decision[:] = actions.sample(rng)
-        return read()
-
-    play_episode(env, act, seed, _STEPS, rewards)
+    seen: list[Any] = []
+    columns = np.arange(Observations.of(env.observation_space).size) % _COLUMNS
+    player = RandomPlayer.of_features(
+        env, stream(seed, "behaviour"), lambda features: seen.append(np.bincount(columns, features))
+    )
+    rewards = player.play(seed, _STEPS, holds)
     return np.asarray(np.nan_to_num(np.column_stack([rewards, seen])).clip(-1e38, 1e38), "<f4")

@@ -24,7 +24,7 @@ _INCIDENTAL = {
 _PROBE_STEPS = 64
 
 
-def stand_in(env: Env) -> Physics | None:
+def compiled_physics(env: Env) -> Physics | None:
     """The physics of `env`, if it is one of Gymnasium's classic tasks, unmodified."""
     kind = type(env.unwrapped)
     physics = PHYSICS.get(kind.__name__)

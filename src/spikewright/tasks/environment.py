@@ -6,13 +6,13 @@ import json
 import warnings
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.core.seeds import episode_seeds, stream
+from spikewright.core.seeds import episode_seeds
 from spikewright.engine import dispatch
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.network import Population
@@ -21,9 +21,9 @@ from spikewright.engine.population import closed_loop
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
 from spikewright.model.spaces import Actions, Observations, bounds
-from spikewright.tasks.arcade import recorded_arguments, warn_if_every_frame
+from spikewright.tasks.arcade import warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
-from spikewright.tasks.compiled import stand_in
+from spikewright.tasks.compiled import compiled_physics
 from spikewright.tasks.episodes import (
     LONGEST_EPISODE,
     UNLIMITED_EPISODE,
@@ -35,14 +35,13 @@ from spikewright.tasks.episodes import (
     time_limit,
     warn_if_cut,
 )
-from spikewright.tasks.random_play import explore
+from spikewright.tasks.random_play import random_features, random_observations
 from spikewright.tasks.scores import Evaluation
 from spikewright.tasks.side_by_side import Player, in_episodes
 from spikewright.tasks.source import Factory, Source
 from spikewright.tasks.task import Rows, Sampling, Scorer, Task, Watched
 from spikewright.tasks.workers import Job, Workers
 
-_EXPLORED_STEPS, _EXPLORED_EPISODES = 2000, 4
 # How many jobs to aim for. It never depends on the threads, so neither does any result.
 _COMPILED_JOBS, _REAL_JOBS, _TAPER = 16, 32, 10
 _JUDGED_COMPILED, _JUDGED_REAL, _COMPARED, _COMPARED_IMAGES = 2000, 32, 200, 10  # Episodes.
@@ -50,7 +49,7 @@ _WATCHED_IMAGES = 100  # In each episode.
 
 
 class EnvironmentTask(Task):
-    kind: ClassVar[Literal["environment", "table"]] = "environment"
+    kind = "environment"
 
     def __init__(
         self, source: Source, factory: Factory | None = None, threads: int | None = None
@@ -60,15 +59,15 @@ class EnvironmentTask(Task):
             raise SpikewrightError(
                 f"{source.task} is not a table, so it takes no target or columns"
             )
-        self._maker = maker = source.maker(factory)
-        self.env = make(maker)
+        self._maker = source.maker(factory)
+        self.env = make(self._maker)
         warn_if_every_frame(self.env)
         self._copies: list[Env] = []
         self.observations = Observations.of(self.env.observation_space)
         self.actions = Actions.of(self.env.action_space)
         self.limit = time_limit(self.env) or UNLIMITED_EPISODE
         self.good_score = getattr(self.env.spec, "reward_threshold", None)
-        self._workers = Workers(self.env, maker, helpers=self.threads - 1)
+        self._workers = Workers(self.env, self._maker, helpers=self.threads - 1)
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
@@ -85,14 +84,10 @@ class EnvironmentTask(Task):
                 )
         return self._copies[-count:]
 
-    @property
-    def implied_arguments(self) -> dict[str, Any]:
-        return {} if self.source.from_factory else recorded_arguments(self.env.unwrapped.spec)
-
     @cached_property
     def physics(self) -> Physics | None:
-        """The compiled twin of the environment, if it has one."""
-        return stand_in(self.env)
+        """A compiled version of the environment, if there is one."""
+        return compiled_physics(self.env)
 
     @cached_property
     def behaviour(self) -> Behaviour:
@@ -111,27 +106,14 @@ class EnvironmentTask(Task):
         return _join(self.share_out(play_job, jobs), seeds.shape)
 
     def examples(self, count: int, seed: int) -> list[Any]:
-        rng, decision, seen = stream(seed, "examples"), np.zeros(self.actions.size), []
-        read = self.actions.reader(decision)
-
-        def act(observation: Any) -> Any:
-            seen.append(copy.deepcopy(observation))
-            decision[:] = self.actions.sample(rng)
-            return read()
-
-        for episode in episode_seeds(seed, "train", _EXPLORED_EPISODES).tolist():
-            play_episode(
-                self.env, act, episode, min(self.limit, _EXPLORED_STEPS // _EXPLORED_EPISODES)
-            )
-        return [seen[place] for place in rng.integers(len(seen), size=count)]
+        return random_observations(self.env, count, seed, self.limit)
 
     def training_round(
         self, members: int, sampling: Sampling, seed: int, number: int
     ) -> tuple[int, Scorer]:
         count = sampling.episodes
-        drawn = episode_seeds(
-            seed, "train", count * (1 if sampling.shared else members), number + 1
-        )
+        starts = count if sampling.shared else count * members
+        drawn = episode_seeds(seed, "train", starts, number + 1)
         seeds = np.broadcast_to(drawn.reshape(-1, count), (members, count))
 
         def score(population: Population, running: Rows, start: int, end: int) -> Any:
@@ -206,7 +188,13 @@ class EnvironmentTask(Task):
                 closed_loop.play(blank, self.physics, np.zeros((1, 1), np.int64), 1)
             else:
                 dispatch.controller_for(blank)
-        self._warn_unless_repeatable()
+        if not self.behaviour.episodes:
+            warnings.warn(
+                "the environment does not repeat an episode from the same seed, so this run cannot "
+                "be repeated or resumed exactly; draw from self.np_random, and drop wrappers that "
+                "keep state, such as NormalizeObservation",
+                stacklevel=1,
+            )
 
     def require(self, design: Design) -> None:
         for kind in ("observations", "actions"):
@@ -218,21 +206,11 @@ class EnvironmentTask(Task):
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         if rule == "learned":
-            samples = explore(self.env, seed, _EXPLORED_STEPS, _EXPLORED_EPISODES)
-            return learn_scaling(samples, self.observations.categorical)
+            return learn_scaling(random_features(self.env, seed), self.observations.categorical)
         return declared_scaling(rule, bounds(self.env.observation_space))
 
     def _physics_for(self, population: Population) -> Physics | None:
         return self.physics if dispatch.fills_lanes(population) else None
-
-    def _warn_unless_repeatable(self) -> None:
-        if not self.behaviour.episodes:
-            warnings.warn(
-                "the environment does not repeat an episode from the same seed, so this run cannot "
-                "be repeated or resumed exactly; draw from self.np_random, and drop wrappers that "
-                "keep state, such as NormalizeObservation",
-                stacklevel=1,
-            )
 
 
 def _split(

@@ -55,11 +55,8 @@ def _is_file(source: Source) -> bool:
 def _route(path: Path, folder: Path) -> str:
     if path in _named_by_run(folder) or not _exists(path):
         return path.name
-    path, folder, home = (
-        path.parent.resolve() / path.name,
-        folder.resolve(),
-        user_path("~").resolve(),
-    )
+    path = path.parent.resolve() / path.name
+    folder, home = folder.resolve(), user_path("~").resolve()
     if path.is_relative_to(home) and not folder.is_relative_to(home):
         route = "~" / path.relative_to(home)
     elif path.drive == folder.drive:

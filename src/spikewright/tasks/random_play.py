@@ -1,5 +1,6 @@
-"""What random actions reveal about an environment: its features' sizes, and whether it repeats."""
+"""What random actions reveal about an environment: what it shows, and whether it repeats."""
 
+import copy
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -11,41 +12,85 @@ from spikewright.core.seeds import episode_seeds, stream
 from spikewright.model.spaces import Actions, Observations, not_a_number
 from spikewright.tasks.episodes import Env, play_episode
 
+Features = NDArray[np.float64]
 
-def explore(env: Env, seed: int, steps: int, episodes: int) -> NDArray[np.float64]:
-    """The features[step, feature] of at least that many steps and episodes."""
-    samples: list[NDArray[np.float64]] = []
-    _play(env, seed, steps, episodes, lambda features: samples.append(features.copy()))
-    return np.array(samples)
+_STEPS, _EPISODES = 2000, 4
+
+
+class RandomPlayer:
+    """Plays episodes at random, and shows `watch` each observation."""
+
+    def __init__(self, env: Env, rng: np.random.Generator, watch: Callable[[Any], None]) -> None:
+        self._env, self._rng, self._watch = env, rng, watch
+        self._actions = Actions.of(env.action_space)
+        self._decision = np.zeros(self._actions.size)
+        self._read = self._actions.reader(self._decision)
+
+    @classmethod
+    def of_features(
+        cls, env: Env, rng: np.random.Generator, watch: Callable[[Features], None]
+    ) -> "RandomPlayer":
+        """One that shows features, all in the same array, and has an action ready to hold."""
+        observations = Observations.of(env.observation_space)
+        write = observations.writer(features := np.zeros(observations.size))
+
+        def show(observation: Any) -> None:
+            write(observation)
+            if np.isnan(features).any():
+                raise not_a_number(int(np.isnan(features).argmax()))
+            watch(features)
+
+        player = cls(env, rng, show)
+        player._draw()
+        return player
+
+    def play(self, seed: int, limit: int, holds: bool = False) -> list[float]:
+        """An episode's rewards. Holding an action reaches states that jitter never does."""
+
+        def act(observation: Any) -> Any:
+            self._watch(observation)
+            if not holds or self._rng.random() < 0.1:
+                self._draw()
+            return self._read()
+
+        play_episode(self._env, act, seed, limit, rewards := list[float]())
+        return rewards
+
+    def _draw(self) -> None:
+        self._decision[:] = self._actions.sample(self._rng)
+
+
+def random_observations(env: Env, count: int, seed: int, limit: int) -> list[Any]:
+    """Drawn from episodes of at most `limit` steps."""
+    rng, seen = stream(seed, "examples"), list[Any]()
+    player = RandomPlayer(env, rng, lambda observation: seen.append(copy.deepcopy(observation)))
+    for start in episode_seeds(seed, "train", _EPISODES).tolist():
+        player.play(start, min(limit, _STEPS // _EPISODES))
+    return [seen[index] for index in rng.integers(len(seen), size=count)]
+
+
+def random_features(env: Env, seed: int) -> Features:
+    """[step, feature]"""
+    seen: list[Features] = []
+    _explore(env, seed, _STEPS, _EPISODES, lambda features: seen.append(features.copy()))
+    return np.array(seen)
 
 
 def fingerprint(env: Env) -> bytes:
     """Equal for environments that answer the same seeds and actions in the same way."""
     digest = hashlib.sha256()
-    total = _play(env, seed=0, steps=100, episodes=1, watch=digest.update)
-    return digest.digest() + total.hex().encode()
+    digest.update(np.array(_explore(env, 0, 100, 1, digest.update)).tobytes())
+    return digest.digest()
 
 
-def _play(env: Env, seed: int, steps: int, episodes: int, watch: Callable[[Any], None]) -> float:
-    """Show `watch` each observation's features, and return the total reward."""
-    observations, actions = Observations.of(env.observation_space), Actions.of(env.action_space)
-    rng, total, played = stream(seed, "exploration"), 0.0, 0
-    features, decision = np.zeros(observations.size), actions.sample(rng)
-    write, read = observations.writer(features), actions.reader(decision)
-
-    def act(observation: Any) -> Any:
-        write(observation)
-        if np.isnan(features).any():
-            raise not_a_number(int(np.isnan(features).argmax()))
-        watch(features)
-        # Holding an action reaches states that jitter never does.
-        if episode % 2 == 0 or rng.random() < 0.1:
-            decision[:] = actions.sample(rng)
-        return read()
-
-    for episode, start in enumerate(episode_seeds(seed, "train", steps).tolist()):
-        if episode >= episodes and played >= steps:
+def _explore(
+    env: Env, seed: int, steps: int, episodes: int, watch: Callable[[Any], None]
+) -> list[float]:
+    """The rewards of at least that many steps and episodes."""
+    player = RandomPlayer.of_features(env, stream(seed, "exploration"), watch)
+    rewards: list[float] = []
+    for number, start in enumerate(episode_seeds(seed, "train", steps).tolist()):
+        if number >= episodes and len(rewards) >= steps:
             break
-        gained, length = play_episode(env, act, start, steps)
-        total, played = total + gained, played + length
-    return total
+        rewards += player.play(start, steps, holds=number % 2 == 1)
+    return rewards

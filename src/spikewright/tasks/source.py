@@ -59,14 +59,21 @@ class Source(Settings):
 
         return features_in(rows, schema, self.table)
 
+    def implied_arguments(self) -> dict[str, Any]:
+        """Those of an id that a run should record, though nobody gave them."""
+        from spikewright.tasks.arcade import recorded_arguments
+
+        is_id = not (self.from_factory or self.target)
+        return recorded_arguments(_registered(self.task)) if is_id else {}
+
     def maker(self, factory: Factory | None = None) -> Factory:
         """A function of no arguments that makes the environment, in this process or another."""
-        from spikewright.tasks.arcade import maker_for, paced
+        from spikewright.tasks.arcade import maker_for, with_frame_skip
 
         if factory is not None:
             if self.from_factory:
                 return partial(factory, **self.env)
-            return partial(paced, factory, self.env)
+            return partial(with_frame_skip, factory, self.env)
         if self.from_factory:
             raise SpikewrightError(
                 f"the environment came from the Python function {self.task}; pass that function "

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ def stored_options(source: Source) -> Table:
 
 
 class TableTask(Task):
-    kind: ClassVar[Literal["environment", "table"]] = "table"
+    kind = "table"
     good_score = 0.95
 
     def __init__(self, source: Source, data: "Dataset", threads: int | None = None) -> None:
@@ -51,13 +51,11 @@ class TableTask(Task):
         self.actions = Actions(
             shape=(), dtype="int64", counts=[len(data.schema.labels)], starts=[0]
         )
-        self._class_weights = (
-            np.bincount(data.classes[training]) ** -(source.table or Table()).balance
-        )
+        self._class_weights = np.bincount(data.classes[training]) ** -stored_options(source).balance
         self._cumulative_weights, self.seen_rows = np.cumsum(self.weights(training)), data.seen
         self._known = np.concatenate([training, data.splits.validation])
         if len(data.splits.validation):  # What a row of a rare class outweighs a common one by.
-            self.luck = float(np.ptp(self.weights(data.splits.validation)))
+            self.tie_margin = float(np.ptp(self.weights(data.splits.validation)))
 
     @classmethod
     def read(
@@ -109,9 +107,8 @@ class TableTask(Task):
         return scaling
 
     def examples(self, count: int, seed: int) -> list[Any]:
-        return list(
-            self.data.features[stream(seed, "examples").choice(self.data.splits.train, count)]
-        )
+        rows = stream(seed, "examples").choice(self.data.splits.train, count)
+        return list(self.data.features[rows])
 
     def sample(self, count: int, seed: int, index: int = 0) -> Sample:
         data, rows, cumulative = self.data, self.data.splits.train, self._cumulative_weights
@@ -131,11 +128,8 @@ class TableTask(Task):
         def score(population: Population, *_: Any) -> Any:
             if sampling.inverse_temperature:
                 evidence = self._decide(population, rows, ties, graded=True)
-                return (
-                    likelihood(evidence, sampling.inverse_temperature, truth) @ weights,
-                    scored,
-                    scored,
-                )
+                scores = likelihood(evidence, sampling.inverse_temperature, truth) @ weights
+                return scores, scored, scored
             shares = np.round((self._decide(population, rows, ties) == truth) @ weights, 12)
             if not sampling.shared and len(rows) < sampling.episodes:
                 # Each row is scored once: the hits among a member's own draws are binomial.
@@ -155,10 +149,8 @@ class TableTask(Task):
         """A few validation rows would let far too much go, and a mean would let a rare class."""
         rows = self._judged_rows
         truth = self.data.classes[rows]
-        hits, classes = (
-            self._decide(agent, rows)[0] == truth,
-            np.unique(truth, return_inverse=True)[1],
-        )
+        hits = self._decide(agent, rows)[0] == truth
+        classes = np.unique(truth, return_inverse=True)[1]
         recalls = np.bincount(classes, hits) / np.bincount(classes)
         return np.append(self.validate(agent, seed, 0, 0).mean(), recalls)
 

@@ -57,7 +57,7 @@ class Task(ABC):
     actions: Actions
     limit = 1
     """The most decisions in an episode."""
-    luck = 0.0
+    tie_margin = 0.0
     """A lead in validation score that is too small to decide anything."""
     good_score: float | None = None
     """The score that counts as solving it."""
@@ -91,11 +91,6 @@ class Task(ABC):
     def behaviour(self) -> Behaviour | None:
         """Where that could change while the digest stays."""
         return None
-
-    @property
-    def implied_arguments(self) -> dict[str, Any]:
-        """Those of an environment that a run should record, though nobody gave them."""
-        return {}
 
     @abstractmethod
     def prepare(self, design: Design) -> None:

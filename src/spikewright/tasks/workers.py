@@ -24,7 +24,7 @@ from spikewright.tasks.source import Factory, portable
 
 Job = tuple[Population, NDArray[np.int64]]
 
-_SOLO_SECONDS = 0.5  # A helper takes about a second to start, which a short job never repays.
+_SERIAL_SECONDS = 0.5  # A helper takes about a second to start, which no short job repays.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -34,7 +34,7 @@ class Workers:
     def __init__(self, env: Env, maker: Factory, helpers: int) -> None:
         self._env, self._maker, self._helpers = env, maker, helpers
         self._pool: Any = None
-        self._greeting: Future[bytes] = Future()
+        self._handshake: Future[bytes] = Future()
         self._seconds, self._ready, self._busy = 0.0, False, False
 
     def play(self, jobs: list[Job]) -> list[Episodes]:
@@ -63,17 +63,17 @@ class Workers:
     def close(self) -> None:
         if self._pool is not None:
             # An idle helper is given the time to close its environment.
-            self._pool.shutdown(kill_workers=self._busy or not self._greeting.done())
+            self._pool.shutdown(kill_workers=self._busy or not self._handshake.done())
             self._pool = None
 
     def _helpers_are_ready(self) -> bool:
-        if self._ready or not self._helpers or self._seconds < _SOLO_SECONDS:
+        if self._ready or not self._helpers or self._seconds < _SERIAL_SECONDS:
             return self._ready
         try:
             if self._pool is None:
                 self._start()
-            if self._greeting.done():
-                theirs, ours = self._greeting.result(), fingerprint(self._env)
+            if self._handshake.done():
+                theirs, ours = self._handshake.result(), fingerprint(self._env)
                 if theirs != ours == fingerprint(self._env):
                     raise ValueError("it behaves differently there; set it up inside its factory")
                 self._ready = True
@@ -94,7 +94,7 @@ class Workers:
             initargs=(os.getpid(), cloudpickle.dumps((self._maker, specs))),
             env=ONE_THREAD,
         )
-        self._greeting = self._pool.submit(_greet)
+        self._handshake = self._pool.submit(_helper_fingerprint)
 
 
 _helper_setup = b""
@@ -131,7 +131,7 @@ def _helper_env() -> Env:
     return env
 
 
-def _greet() -> bytes:
+def _helper_fingerprint() -> bytes:
     return fingerprint(_helper_env())
 
 

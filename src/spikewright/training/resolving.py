@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import user_path
 from spikewright.model.design import Design
-from spikewright.model.schema import EDITION, Table, bundled_name, names_a_table
+from spikewright.model.schema import bundled_name, names_a_table
 from spikewright.tasks.environment import EnvironmentTask
 from spikewright.tasks.source import Factory, Source, named_source
 from spikewright.tasks.table import TableTask
@@ -51,14 +51,9 @@ class Resolver:
         self._last = None
 
     def resolve(self, draft: Draft) -> Resolved:
-        if Source.within(draft | {"table": None}).is_table:
-            draft = draft | {"table": table_options(draft).describe()}
-        source = Source.within(draft)
-        task = self._open(source, Experiment(task="", seed=draft.get("seed", 0)).seed)
-        experiment = presets.resolve(draft, task)
-        if experiment.env != source.env:  # The preset or the id has added arguments.
-            return self.reopen(experiment)
-        return Resolved.of(experiment, task)
+        seed = Experiment(task="", seed=draft.get("seed", 0)).seed  # Checked before it splits rows.
+        task = self._open(presets.source_of(draft), seed)
+        return Resolved.of(presets.resolve(draft, task), task)
 
     def reopen(self, experiment: Experiment) -> Resolved:
         """An experiment that has been resolved before."""
@@ -84,31 +79,13 @@ class Resolver:
         return next(iter(self._thresholds)) if len(self._thresholds) == 1 else None
 
 
-def table_options(draft: Draft) -> Table:
-    if not (method := presets.method_of(draft)).learns_from_rows:
-        raise SpikewrightError(
-            f"{draft.get('task', 'X')} is a table, which has no actions or rewards for "
-            f"{method.name} to learn from; use --method neat"
-        )
-    options = presets.table_options(draft)
-    return options.model_copy(update={"edition": options.edition or EDITION})
-
-
-def located(table: str, folder: Path) -> str:
-    """A name that leads to the table from any working folder."""
-    return bundled_name(table) or str((folder / user_path(table)).absolute())
-
-
 def draft_of(task: object) -> Draft:
     if isinstance(task, Experiment):
-        draft = revise({}, {key: getattr(task, key) for key in task.model_fields_set})
-        return draft | {"task": located(task.task, Path())} if task.is_table else draft
+        return _anchored(revise({}, {key: getattr(task, key) for key in task.model_fields_set}))
     if isinstance(task, str | os.PathLike) and names_a_table(os.fspath(task)):
-        return {"task": located(os.fspath(task), Path())}
+        return _anchored({"task": os.fspath(task)})
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
-        draft = read_draft(file := user_path(task))
-        is_table = Source.within(draft).is_table
-        return draft | {"task": located(draft["task"], file.parent)} if is_table else draft
+        return _anchored(read_draft(file := user_path(task)), file.parent)
     if isinstance(task, str):
         return named_source(task).describe()
     if callable(task):
@@ -118,3 +95,11 @@ def draft_of(task: object) -> Draft:
         f"{type(task).__name__}; for an environment, pass `lambda: gymnasium.make(...)`, and for "
         "rows in memory use spikewright.sklearn"
     )
+
+
+def _anchored(draft: Draft, folder: Path = Path()) -> Draft:
+    """With a table's file named so that it is found from any working folder."""
+    if not Source.within(draft).is_table:
+        return draft
+    table = draft["task"]
+    return draft | {"task": bundled_name(table) or str((folder / user_path(table)).absolute())}

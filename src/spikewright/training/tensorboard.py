@@ -8,10 +8,10 @@ from spikewright.core.errors import import_extra
 from spikewright.core.storage import flatten
 from spikewright.training.run.folder import Run
 
-FOLDER = "tensorboard"
+TENSORBOARD = "tensorboard"
 
 
-def require() -> Any:
+def require_tensorboard() -> Any:
     return import_extra("tensorboardX", "tensorboard")
 
 
@@ -21,18 +21,17 @@ def logger(run: Run, wanted: bool) -> Iterator[Callable[[dict[str, Any]], None]]
     if not wanted:
         yield lambda _: None
         return
-    library = require()
-    for stale in (run.path / FOLDER).glob("events.out.tfevents.*"):
+    library = require_tensorboard()
+    for stale in (run.path / TENSORBOARD).glob("events.out.tfevents.*"):
         stale.unlink()
-    with closing(library.SummaryWriter(str(run.path / FOLDER), flush_secs=5)) as writer:
+    with closing(library.SummaryWriter(str(run.path / TENSORBOARD), flush_secs=5)) as writer:
 
         def log(record: dict[str, Any]) -> None:
             layers = {f"layer {n}": layer for n, layer in enumerate(record.get("layers", ()), 1)}
             for name, value in flatten({**record, "layers": {}, **layers}).items():
                 if value.dtype != object:
-                    writer.add_scalar(
-                        name.replace(" ", "_").replace(".", "/"), float(value), record["steps"]
-                    )
+                    tag = name.replace(" ", "_").replace(".", "/")
+                    writer.add_scalar(tag, float(value), record["steps"])
 
         for record in run.metrics:
             log(record)

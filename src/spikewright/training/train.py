@@ -18,12 +18,11 @@ from spikewright.training.experiment import Draft, Experiment, revise
 from spikewright.training.loop import Callback, Listeners, Loop
 from spikewright.training.methods import Method
 from spikewright.training.presets import rules as presets
-from spikewright.training.resolving import Resolved, Resolver, draft_of, table_options
+from spikewright.training.resolving import Resolved, Resolver, draft_of
 from spikewright.training.run.creating import create, require_unused
 from spikewright.training.run.folder import Run
 from spikewright.training.run.writer import RunWriter
-from spikewright.training.tensorboard import FOLDER as TENSORBOARD
-from spikewright.training.tensorboard import require as require_tensorboard
+from spikewright.training.tensorboard import TENSORBOARD, require_tensorboard
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
@@ -59,8 +58,9 @@ def train(
     metrics, and ends the run early by returning True. `progress` shows a bar on a terminal, and
     `tensorboard` logs the metrics to the run's folder `tensorboard`.
     """
-    choices = choices_of(method, neuron, encoder, decoder, preset, env_kwargs, target, table, seed)
-    draft = revise(draft_of(task), choices)
+    parts = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
+    rest = {"preset": preset, "env": env_kwargs, "target": target, "table": table, "seed": seed}
+    draft = revise(draft_of(task), parts | rest)
     folder = None if out is None else user_path(out)
     factory = task if callable(task) else None
     if not is_storable(draft.get("env", {})):
@@ -71,25 +71,9 @@ def train(
         return start(draft, resolver, folder, Listeners(callback, progress, tensorboard))
 
 
-def choices_of(
-    method: Any = None,
-    neuron: Any = None,
-    encoder: Any = None,
-    decoder: Any = None,
-    preset: str | None = None,
-    env_kwargs: Fields | None = None,
-    target: str | None = None,
-    table: Table | Fields | None = None,
-    seed: int | None = None,
-) -> Draft:
-    parts = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
-    return parts | {
-        "preset": preset,
-        "env": env_kwargs,
-        "target": target,
-        "table": table,
-        "seed": seed,
-    }
+def choices_of(env_kwargs: Fields | None = None, **choices: Any) -> Draft:
+    """The keywords of `train`, under their names in an experiment."""
+    return {"env": env_kwargs, **choices}
 
 
 def start(draft: Draft, resolver: Resolver, folder: Path | None, listeners: Listeners) -> Run:
@@ -109,10 +93,7 @@ def go_on(run: Run, resolver: Resolver, listeners: Listeners) -> Run:
         if writer.checkpoint is not None and run.score is not None:
             writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
             return run
-        loop = Loop(resolver.reopen(run.experiment))
-        if writer.checkpoint is not None:
-            loop.restore(writer.checkpoint, writer)
-        loop.run(writer, listeners)
+        Loop(resolver.reopen(run.experiment)).run(writer, listeners)
     return run
 
 
@@ -127,9 +108,9 @@ def validation_score(run: Run, resolver: Resolver) -> float:
 
 def fit(draft: Draft, dataset: Callable[[Table, int], "Dataset"], threads: int) -> Agent:
     """Train on rows in memory, which `dataset` splits by these options and this seed."""
-    options = table_options(draft)
-    draft = draft | {"task": "rows in memory", "from_factory": True, "table": options.describe()}
-    with TableTask(Source.within(draft), dataset(options, draft["seed"]), threads) as task:
+    options = presets.table_options(draft)
+    source = Source(task="rows in memory", from_factory=True, table=options.describe())
+    with TableTask(source, dataset(options, draft["seed"]), threads) as task:
         return Loop(Resolved.of(presets.resolve(draft, task), task)).run_in_memory()
 
 
@@ -146,16 +127,14 @@ def resume(
 
     `env` supplies the environment again, where it came from a function, or a table that has moved.
     """
-    experiment = Run(path).experiment
-    factory, file = None if isinstance(env, str) else env, None
-    if isinstance(env, str) and experiment.is_table:
-        file = user_path(env)
+    run, file = Run(path), None
+    if isinstance(env, str) and run.experiment.is_table:
+        file, env = user_path(env), None
     elif isinstance(env, str):
-        factory = _factory_for(env, experiment)
-    run = Run(path, factory)
-    logged = tensorboard or (run.path / TENSORBOARD).exists()
-    with Resolver(factory, threads, file) as resolver:
-        return go_on(run, resolver, Listeners(callback, progress, logged))
+        env = _factory_for(env, run.experiment)
+    listeners = Listeners(callback, progress, tensorboard or (run.path / TENSORBOARD).exists())
+    with Resolver(env, threads, file) as resolver:
+        return go_on(Run(path, env), resolver, listeners)
 
 
 def _factory_for(task: str, recorded: Source) -> Factory:

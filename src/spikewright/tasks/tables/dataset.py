@@ -2,10 +2,10 @@
 
 import dataclasses
 import hashlib
-import shlex
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from spikewright.core import storage
 from spikewright.model.schema import Format, Schema, Table, bundled_name
 from spikewright.model.spaces import MAX_CHOICES
-from spikewright.tasks.tables.capitals import categories_of
-from spikewright.tasks.tables.cells import Categories, Numbers, is_missing
-from spikewright.tasks.tables.features import Reading, features_of, learn, survey
+from spikewright.tasks.tables.categories import codes_among
+from spikewright.tasks.tables.features import Reading, features_of, learn, read_columns
+from spikewright.tasks.tables.labels import keep_labelled, labels_of
 from spikewright.tasks.tables.reading import read
-from spikewright.tasks.tables.sheet import Sheet, from_frame, is_empty, is_text, listed, position
+from spikewright.tasks.tables.sheet import Rows, Sheet, from_frame, is_text, listed, positions
 from spikewright.tasks.tables.splits import (
     Hashes,
     group_hashes,
@@ -34,14 +34,12 @@ from spikewright.tasks.tables.splits import (
 )
 from spikewright.tasks.tables.splits import Splits as Splits
 
-_WHOLE_CLASSES, _FRACTIONAL_CLASSES = 30, 10  # More numbers than this are a measurement.
-
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     features: NDArray[np.float64]
     """[row, feature], with no gaps."""
-    classes: NDArray[np.intp]
+    classes: Rows
     schema: Schema
     splits: Splits
     groups: Sequence[Hashes] = ()
@@ -61,12 +59,12 @@ class Dataset:
             own = listed(sheet.names) if sheet.has_header else "no header, so give its number"
             raise SpikewrightError(f"name the column to predict with --target; {task} has {own}")
         place = sheet.require(target or sheet.names[-1])
-        _keep_labelled(sheet, place, options)
-        labels, classes = _labels(sheet, place, options)
+        keep_labelled(sheet, place, options)
+        labels, classes = labels_of(sheet, place, options)
         if len(labels) == len(classes):
             raise SpikewrightError(f"{task} has one row of each class; give it more rows")
         seed = seed if options.split_seed is None else options.split_seed
-        readings, places = survey(sheet, place, options, classes)
+        readings, places = read_columns(sheet, place, options, classes)
         groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
         # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
         counts = {name: len(np.unique(own)) for name, own in groups.items()}
@@ -98,7 +96,7 @@ class Dataset:
         rows: Sheet | NDArray[np.float64],
         names: list[str],
         labels: list[str],
-        classes: NDArray[np.intp],
+        classes: Rows,
         options: Table,
         seed: int,
         groups: Any = None,
@@ -109,10 +107,10 @@ class Dataset:
                 f"a classifier takes up to {MAX_CHOICES:,} classes, not {len(labels):,}"
             )
         if isinstance(rows, Sheet):
-            texts = [
-                name for name, own in zip(rows.names, rows.columns, strict=True) if is_text(own)
-            ]
-            readings, _ = survey(rows, None, Table(categorical=texts, match_case=True), classes)
+            texts = list(compress(rows.names, map(is_text, rows.columns)))
+            readings, _ = read_columns(
+                rows, None, Table(categorical=texts, match_case=True), classes
+            )
         else:
             readings = list(map(Reading, names, rows.T))
         ties = [] if groups is None else [_given_groups(groups, len(classes))]
@@ -158,8 +156,8 @@ def sheet_for(
             f"{sheet.origin} has no header and {len(sheet.names)} columns; give it the "
             f"{schema.width} of training in their order, with or without the target"
         )
-    names = map(position, range(1, schema.width + 1))
-    return dataclasses.replace(sheet, names=[name for name in names if name != schema.target])
+    names = [name for name in positions(schema.width) if name != schema.target]
+    return dataclasses.replace(sheet, names=names)
 
 
 def features_from(
@@ -175,19 +173,17 @@ def features_in(table: Any, schema: Schema, usual: Format | None) -> NDArray[np.
 
 def labelled_rows(
     table: Any, schema: Schema, form: Format, usual: Format
-) -> tuple[NDArray[np.float64], NDArray[np.intp], list[Hashes]]:
+) -> tuple[NDArray[np.float64], Rows, list[Hashes]]:
     """Features, classes, and hashes as in `Dataset.seen`, of a table with another's columns."""
     sheet = sheet_for(table, schema, form, usual, [schema.target])
     place = sheet.require(schema.target)
-    _keep_labelled(sheet, place, form)
-    classes = Categories.like(sheet.columns[place], schema.labels, schema.match_case).among(
-        schema.labels
-    )
+    keep_labelled(sheet, place, form)
+    classes = codes_among(sheet.columns[place], schema.labels, schema.match_case)
     if (classes < 0).any():
-        row = int(classes.argmin())
+        row = classes.argmin()
         raise SpikewrightError(
             f"row {sheet.rows[row]} of {sheet.origin} has the label "
-            f"{sheet.columns[place][row].as_py()!r:.60}; the agent knows {listed(schema.labels)}"
+            f"{sheet.cell(place, row)!r:.60}; the agent knows {listed(schema.labels)}"
         )
     features = features_from(sheet, schema, form, usual)
     named = [name for name in schema.groups if sheet.find(name) is not None]
@@ -195,9 +191,7 @@ def labelled_rows(
     return features, classes, [row_hashes(features.T), *groups]
 
 
-def digest(
-    features: NDArray[np.float64], classes: NDArray[np.intp], sets: NDArray[np.intp] | None = None
-) -> str:
+def digest(features: NDArray[np.float64], classes: Rows, sets: Rows | None = None) -> str:
     content = hashlib.sha256(classes.astype("<i8").tobytes())
     content.update(b"" if sets is None else sets.astype("<i8").tobytes())
     for column in features.T:
@@ -216,7 +210,7 @@ def _given_groups(groups: Any, rows: int) -> Hashes:
     return group_hashes("", pyarrow.array(map(str, groups), "string"))
 
 
-def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> NDArray[np.intp] | None:
+def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
     """A number for each set of rows that must stay together."""
     if options.is_first_edition or not options.keep_together:
         return together(groups)
@@ -225,16 +219,16 @@ def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> NDAr
     return together(groups if is_truth_table(columns, hashes, texts) else [*groups, hashes])
 
 
-def _holds(hashes: Hashes, sets: NDArray[np.intp]) -> bool:
+def _holds(hashes: Hashes, sets: Rows) -> bool:
     """Whether each of these groups lies within one set."""
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     return bool((sets == sets[firsts[codes]])[hashes != 0].all())
 
 
 def _require_enough(
-    sets: NDArray[np.intp],
+    sets: Rows,
     splits: Splits,
-    classes: NDArray[np.intp],
+    classes: Rows,
     labels: Sequence[str],
     groups: list[str],
     options: Table,
@@ -244,10 +238,10 @@ def _require_enough(
     untested = [labels[code] for code in np.setdiff1d(testable, classes[splits.test])]
     kind = f"groups by {listed(groups)}" if groups else "different rows"
     if sets.max() < 2 or len(testable) - len(untested) < min(2, len(testable)):
-        cure = "leave --group out" if options.group else "--set table.keep_together=false"
+        advice = "leave --group out" if options.group else "--set table.keep_together=false"
         raise SpikewrightError(
             f"the table has {sets.max() + 1:,} {kind}, too few to hold some of each class out "
-            f"for the test; add more, or to split the rows one by one, {cure}"
+            f"for the test; add more, or to split the rows one by one, {advice}"
         )
     if untested:
         warnings.warn(f"too few {kind} have the label {listed(untested)} to test it", stacklevel=1)
@@ -256,60 +250,3 @@ def _require_enough(
             f"kept the rows of each {listed(groups)} in one split; --group names another column",
             stacklevel=1,
         )
-
-
-def _keep_labelled(sheet: Sheet, target: int, form: Format) -> None:
-    sheet.require_sound(target)
-    cells = sheet.columns[target]
-    # "NA" may well be a label, unless the others are numbers, and "none" even then.
-    values, words = Numbers(sheet, form.decimal or ".").read(target)
-    is_text_label = words.any() or np.isnan(values).all() or "none" in Categories(cells, False).keys
-    unlabelled = is_empty(cells) if is_text_label else is_missing(cells)
-    if unlabelled.all():
-        raise SpikewrightError(
-            f"{sheet.origin} has no rows with a {sheet.names[target]!r}; add some"
-        )
-    if unlabelled.any():
-        warnings.warn(
-            f"left out the rows with no {sheet.names[target]!r}: {unlabelled.sum():,} of them, "
-            f"from row {sheet.rows[unlabelled][0]} on",
-            stacklevel=1,
-        )
-    sheet.keep(~unlabelled)
-
-
-def _labels(sheet: Sheet, target: int, options: Table) -> tuple[tuple[str, ...], NDArray[np.intp]]:
-    categories, name = categories_of(sheet, target, options), sheet.names[target]
-    labels, count = tuple(own[0] for own in categories.spellings), len(categories.keys)
-    if count == 1:
-        raise SpikewrightError(
-            f"every row's {name!r} is {labels[0]!r:.60}; a classifier needs two classes or more"
-        )
-    values, words = Numbers(sheet, options.decimal or ".").read(target)
-    is_whole, is_numeric = (values == np.rint(values))[~words].all(), 2 * words.sum() < len(words)
-    most = (_WHOLE_CLASSES if is_whole else _FRACTIONAL_CLASSES) if is_numeric else MAX_CHOICES
-    is_told = target in map(sheet.require, options.categorical)
-    if count > MAX_CHOICES or (not is_told and count > min(most, max(3, len(sheet) / 2))):
-        kind = "a continuous measurement" if is_numeric else "identifiers"
-        override = f", or if they are classes add --set table.categorical={shlex.quote(name)}"
-        raise SpikewrightError(
-            f"the target {name!r} has {count:,} different values, so it looks like {kind}; "
-            f"choose a column of up to {MAX_CHOICES:,} classes{override * (count <= MAX_CHOICES)}"
-        )
-    if merged := [" and ".join(own) for own in categories.spellings if len(own) > 1]:
-        warnings.warn(
-            f"taken as one label: {listed(merged)}; table.match_case=true tells letter cases apart",
-            stacklevel=1,
-        )
-    if rare := [labels[code] for code in np.flatnonzero(np.bincount(categories.codes) <= 2)]:
-        for label in () if sheet.is_first_edition or is_told else rare:
-            if (bare := label.rstrip(".,;:")) != label and bare in labels:
-                row = int((categories.codes == labels.index(label)).argmax())
-                raise SpikewrightError(
-                    f"{sheet.where(target, row)} holds {label!r}, beside the label {bare!r}; "
-                    f"mend it, or if it is meant add --set table.categorical={shlex.quote(name)}"
-                )
-        warnings.warn(
-            f"only one or two rows have the label {listed(rare)}; is it meant?", stacklevel=1
-        )
-    return labels, categories.codes

@@ -1,20 +1,20 @@
 """Dates, so that one day is one value in any spelling."""
 
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
 
 _FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
 )
 _MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?Z?$")
-_SERIAL, _SERIAL_ZERO = (
-    re.compile(r"[2-6]\d{4}"),
-    date(1899, 12, 30),
-)  # A spreadsheet's count of days.
+# A spreadsheet counts days from this one.
+_SERIAL_ZERO, _SERIAL = date(1899, 12, 30), re.compile(r"[2-6]\d{4}")
 
 
 def readings(texts: Sequence[str], serials: bool = False) -> dict[str, tuple[str, ...]]:
@@ -28,8 +28,15 @@ def readings(texts: Sequence[str], serials: bool = False) -> dict[str, tuple[str
     return found
 
 
-def serial(day: str) -> float:
-    return float((date.fromisoformat(day) - _SERIAL_ZERO).days) if day else math.nan
+def meanings(texts: Sequence[str]) -> set[tuple[str, ...]]:
+    """The different readings. There are two if either the day or the month may come first."""
+    return set(readings(texts).values())
+
+
+def serials(days: Sequence[str]) -> NDArray[np.float64]:
+    """ISO dates as a spreadsheet counts them, and NaN for the empty."""
+    spans = np.array(days, "M8[D]") - np.datetime64(_SERIAL_ZERO)
+    return np.asarray(spans / np.timedelta64(1, "D"))
 
 
 def _iso(text: str, form: str) -> str:

@@ -20,45 +20,46 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format
 from spikewright.tasks.tables.layout import (
     FOOTER_ROWS,
-    GLIMPSED_ROWS,
+    PREVIEW_ROWS,
     count_matches,
     locate,
     usual_width,
+    warn_of_note,
 )
-from spikewright.tasks.tables.sheet import Sheet, is_empty, position
+from spikewright.tasks.tables.sheet import Sheet, first_match, is_empty, positions
 
 # Among several code pages, the few letters of a table of numbers mislead the detector.
 _UNICODE, _CODE_PAGE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"), "cp1252"
 _CODE_PAGES = [*(f"cp{n}" for n in range(1250, 1258)), "cp932", "cp949", "gb18030", "cp850"]
 _DOUBT = 1.5
 _SEPARATORS = {"\t": None, ";": ",", "|": None, ",": "."}  # And the decimal mark of each.
-_GLIMPSED_CHARACTERS = 2**22
+_PREVIEW_CHARACTERS = 2**22
 
 
 def read_text(path: Path, encoding: str, form: Format, wanted: Sequence[str]) -> Sheet:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            glimpse = file.read(_GLIMPSED_CHARACTERS).removeprefix("\ufeff")
+            preview = file.read(_PREVIEW_CHARACTERS).removeprefix("\ufeff")
     except LookupError:
         raise SpikewrightError(f"unknown encoding {encoding!r}; try utf-8 or cp1252") from None
-    if "\0" in glimpse:
+    if "\0" in preview:
         raise SpikewrightError(f"{path} is not text; save it as CSV, or give its --encoding")
-    separator = form.separator or max(_SEPARATORS, key=lambda each: _evenness(glimpse, each))
-    top, _, rest = glimpse.lstrip().partition("\n")
+    separator = form.separator or max(_SEPARATORS, key=lambda each: _evenness(preview, each))
+    top, _, rest = preview.lstrip().partition("\n")
     is_alone = len(wanted) == 1 and count_matches([top], wanted) and not form.is_first_edition
     if is_alone and not form.separator and not re.search(r",(?!\d)|[;|\t]", rest):
         separator = "\t"  # The commas of a lone column are those of its numbers.
     source: Any = path
-    is_aligned = path.suffix.lower() in (".data", ".dat") and not _evenness(glimpse, separator)
+    is_aligned = path.suffix.lower() in (".data", ".dat") and not _evenness(preview, separator)
     if is_aligned and form.separator in (None, " "):  # Any run of blanks parts two cells.
         text = "\n".join("\t".join(row.split()) for row in path.read_text(encoding).splitlines())
         source, encoding, separator = pa.BufferReader(text.encode()), "utf-8", "\t"
-        glimpse = text[:_GLIMPSED_CHARACTERS].removeprefix("\ufeff")
-    first_rows = _glimpse_rows(glimpse, separator)
+        preview = text[:_PREVIEW_CHARACTERS].removeprefix("\ufeff")
+    first_rows = _preview_rows(preview, separator)
     (first, header), width = locate(first_rows, wanted, path, form), usual_width(first_rows)
-    names = header or [position(place + 1) for place in range(width)]
+    names = header or positions(width)
     width = max(width if len(first_rows) > first + 1 else 0, len(_without_padding(names)))
-    columns, rows = _parse(path, source, encoding, separator, first, width, form.is_first_edition)
+    columns, rows = _parse(path, source, encoding, separator, first, width, form)
     if not all(is_empty(pc.utf8_trim_whitespace(cells)).all() for cells in columns[len(names) :]):
         raise SpikewrightError(
             f"the header of {path} has {len(names)} cells and its rows have {width}; name every "
@@ -71,7 +72,7 @@ def read_text(path: Path, encoding: str, form: Format, wanted: Sequence[str]) ->
 
 
 def _parse(
-    path: Path, source: Any, encoding: str, separator: str, first: int, width: int, lax: bool
+    path: Path, source: Any, encoding: str, separator: str, first: int, width: int, form: Format
 ) -> tuple[list[Any], NDArray[np.int64]]:
     """The columns from the row at the place `first` on, and the numbers of their rows."""
     skipped: list[int] = []
@@ -105,19 +106,16 @@ def _parse(
     rows = np.setdiff1d(np.arange(1, 1 + len(table) + len(skipped)), skipped)
     for row in uneven:
         below = table.slice(np.searchsorted(rows, row.number)).columns
-        is_cut_short = not lax and re.fullmatch(r"[-+.\d]+", row.text.strip())
-        if (
-            is_cut_short
-            or row.actual_columns > 1
-            or not all(is_empty(cells).all() for cells in below)
-        ):
+        is_cut_short = not form.is_first_edition and re.fullmatch(r"[-+.\d]+", row.text.strip())
+        is_last = all(is_empty(cells).all() for cells in below)
+        if is_cut_short or row.actual_columns > 1 or not is_last:
             raise _uneven(path, row, separator)
-        warnings.warn(f"took row {row.number} of {path} for a note: {row.text!r:.60}", stacklevel=1)
+        warn_of_note(path, row.number, row.text)
     above = int((rows <= first).sum())
     columns, rows = table.slice(above).columns, rows[above:]
     swallowed = rf"[\r\n]([^\r\n]*\x{ord(separator):02x}){{{min(width - 1, 9)}}}"
     for cells in columns:
-        if (place := pc.index(pc.match_substring_regex(cells, swallowed), True).as_py()) >= 0:
+        if (place := first_match(cells, swallowed)) >= 0:
             raise SpikewrightError(
                 f'in {path}, a " in row {rows[place]} makes one cell of the rows after it; '
                 "close or remove it"
@@ -132,7 +130,7 @@ def _uneven(path: Path, row: Any, separator: str) -> SpikewrightError:
     )
 
 
-def encoding_of(path: Path, usual: str | None, lax: bool) -> str:
+def encoding_of(path: Path, usual: str | None, is_first_edition: bool) -> str:
     content, candidates = path.read_bytes(), [*_UNICODE, usual or _CODE_PAGE]
     found = chardet.detect(
         content,
@@ -142,7 +140,7 @@ def encoding_of(path: Path, usual: str | None, lax: bool) -> str:
     )
     encoding = found["encoding"] or "utf-8"
     if encoding.lower() not in _UNICODE and not usual and not content.isascii():
-        if not lax:
+        if not is_first_edition:
             _require_western(path, content)
         warnings.warn(f"{path} is read as {encoding}; --encoding sets another", stacklevel=1)
     return encoding
@@ -150,7 +148,7 @@ def encoding_of(path: Path, usual: str | None, lax: bool) -> str:
 
 def _require_western(path: Path, content: bytes) -> None:
     """Given only the cells that are in doubt, the detector can tell when they are not."""
-    cells = dict.fromkeys(re.split(rb'[\r\n\t,;"]', content[:_GLIMPSED_CHARACTERS]))
+    cells = dict.fromkeys(re.split(rb'[\r\n\t,;"]', content[:_PREVIEW_CHARACTERS]))
     doubtful = [cell for cell in cells if not cell.isascii()]
     sample = b" ".join(doubtful)
     guesses = chardet.detect_all(sample, True, include_encodings=_CODE_PAGES)
@@ -165,15 +163,15 @@ def _require_western(path: Path, content: bytes) -> None:
         )
 
 
-def _glimpse_rows(text: str, separator: str) -> list[list[str]]:
+def _preview_rows(text: str, separator: str) -> list[list[str]]:
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-    return list(islice(rows, GLIMPSED_ROWS))
+    return list(islice(rows, PREVIEW_ROWS))
 
 
 def _evenness(text: str, separator: str) -> int:
     """How many rows this separator cuts into one number of cells."""
     try:
-        rows = _glimpse_rows(text, separator)
+        rows = _preview_rows(text, separator)
     except csv.Error:  # It leaves a whole wide row in one cell.
         return 0
     width = usual_width(rows)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.design import MAX_EVOLVED_FEATURES
 from spikewright.model.schema import Column, Schema, Table
-from spikewright.tasks.tables import identifiers
-from spikewright.tasks.tables.capitals import categories_of
-from spikewright.tasks.tables.cells import Categories, Numbers, identity, is_missing
+from spikewright.tasks.tables import dates, identifiers
+from spikewright.tasks.tables.categories import Categories, check_case, codes_among, identity
 from spikewright.tasks.tables.identifiers import FEW
-from spikewright.tasks.tables.sheet import Sheet, listed
+from spikewright.tasks.tables.numbers import Numbers
+from spikewright.tasks.tables.sheet import Rows, Sheet, is_missing, listed
 
 MAX_CATEGORIES = 64
-_ANYWAY = "or go on without it by --set table.accept_unknown=true"
+_OR_ACCEPT = "or go on without it by --set table.accept_unknown=true"
 
 
 class Reading(NamedTuple):
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     categories: Categories | None = None
     written: dict[str, Any] = {}  # noqa: RUF012 (never changed)
 
-    def column(self, training: NDArray[np.intp]) -> Column:
+    def column(self, training: Rows) -> Column:
         """Its fill or its categories come from the `training` rows alone."""
         if (categories := self.categories) is None:
             finite = self.values[training][np.isfinite(self.values[training])]
@@ -50,8 +50,8 @@ class Reading(NamedTuple):
         return Column(name=self.name, categories=names, gaps=gaps)
 
 
-def survey(
-    sheet: Sheet, target: int | None, options: Table, classes: NDArray[np.intp]
+def read_columns(
+    sheet: Sheet, target: int | None, options: Table, classes: Rows
 ) -> tuple[list[Reading], list[int]]:
     """The columns to learn from, and the places of identifiers that may keep rows together.
 
@@ -80,15 +80,16 @@ def survey(
         if own is None:
             categories = Categories(sheet.columns[place], options.match_case)
             count = len(categories.keys)
-            days = numbers.days(place) if is_open and categories.are_days and count > FEW else None
+            are_dates = is_open and categories.are_days and count > FEW
+            days = dates.serials(categories.keys)[categories.codes] if are_dates else None
             if days is not None and not identifiers.is_in_order(days[np.isfinite(days)]):
                 own = Reading(name, days)
-            elif days is not None or (is_open and count > max(FEW, len(sheet) / 2)):
-                repeats = finds_groups and days is None and _repeats_a_little(sheet, place)
+            elif are_dates or (is_open and count > max(FEW, len(sheet) / 2)):
+                repeats = finds_groups and not are_dates and _repeats_a_little(sheet, place)
                 (groups if repeats else identifying).append(place)
                 continue
             else:
-                categories = categories_of(sheet, place, options, classes)
+                categories = check_case(categories, sheet, place, options, classes)
                 own = Reading(name, categories.codes.astype(float), categories)
         elif is_open and identifiers.numbers_the_rows(name, own.values):
             identifying.append(place)
@@ -119,7 +120,7 @@ def survey(
 
 
 def learn(
-    readings: list[Reading], training: NDArray[np.intp], origin: str
+    readings: list[Reading], training: Rows, origin: str
 ) -> tuple[tuple[Column, ...], NDArray[np.float64]]:
     """The columns as an agent remembers them, and features[row, feature] with their gaps."""
     columns = tuple(own.column(training) for own in readings)
@@ -171,31 +172,29 @@ def _assemble(columns: tuple[Column, ...], values: Any, rows: int) -> NDArray[np
     return features
 
 
-def _codes(
-    sheet: Sheet, place: int, column: Column, match_case: bool, is_judged: bool
-) -> NDArray[np.intp]:
+def _codes(sheet: Sheet, place: int, column: Column, match_case: bool, is_judged: bool) -> Rows:
     cells, known = sheet.columns[place], column.categories
-    codes = Categories.like(cells, known, match_case).among(known)
+    codes = codes_among(cells, known, match_case)
     if not (unknown := codes < 0).any() or len(known) == 1:  # A constant has no say.
         return codes
     gaps = is_missing(cells)
     if is_judged and gaps.all() and unknown.all():
         raise _empty(sheet, place)
     if not match_case and (unclear := unknown & (Categories(cells, False).among(known) >= 0)).any():
-        cell = cells[row := int(unclear.argmax())].as_py()
-        alike = [own for own in known if identity(own, False) == identity(cell, False)]
+        row = unclear.argmax()
+        key = identity(sheet.cell(place, row), False)
+        alike = [own for own in known if identity(own, False) == key]
         raise SpikewrightError(
-            f"{sheet.where(place, row)} holds {cell!r:.40}, and training told {listed(alike)} "
+            f"{sheet.quote(place, row)}, and training told {listed(alike)} "
             "apart; write the one that is meant"
         )
     is_open = column.gaps > 0.25 or len(known) == MAX_CATEGORIES
     if 2 * (new := unknown & ~gaps).sum() > (~gaps).sum() and not is_open:
         cause = f"most values of {column.name!r} are none of those in training"
         if is_judged and new.sum() > 1:
-            row = int(new.argmax())
             raise SpikewrightError(
-                f"{cause}: {sheet.where(place, row)} holds {cells[row].as_py()!r:.40}; "
-                f"write them as {listed(known[:5])} were, {_ANYWAY}"
+                f"{cause}: {sheet.quote(place, new.argmax())}; "
+                f"write them as {listed(known[:5])} were, {_OR_ACCEPT}"
             )
         warnings.warn(f"{cause}, which were {listed(known[:5])}", stacklevel=1)
     return codes
@@ -204,7 +203,7 @@ def _codes(
 def _empty(sheet: Sheet, place: int) -> SpikewrightError:
     return SpikewrightError(
         f"{sheet.where(place, 0)} is empty, as is the rest of that column, which the agent needs; "
-        f"fill it in, {_ANYWAY}"
+        f"fill it in, {_OR_ACCEPT}"
     )
 
 
@@ -225,7 +224,7 @@ def _numbers(sheet: Sheet, numbers: Numbers, place: int, told: bool) -> Reading 
         if told and len(known):
             warnings.warn(f"{words.sum():,} words in {name!r} count as empty cells", stacklevel=1)
         elif told:
-            raise numbers.stray(place, words, "")
+            raise numbers.not_a_number(place, words, "")
         elif words.sum() > len(known) or identifiers.IDENTIFYING.fullmatch(name):
             return None
         else:
@@ -233,7 +232,7 @@ def _numbers(sheet: Sheet, numbers: Numbers, place: int, told: bool) -> Reading 
             codes = pc.match_substring_regex(pc.unique(cells.filter(words)), r"^\pL.*\d")
             if is_current and pc.sum(codes).as_py() > FEW / 2 and (known == np.rint(known)).all():
                 return None
-            raise numbers.stray(
+            raise numbers.not_a_number(
                 place,
                 words,
                 f", take all as categories with --set table.categorical={shlex.quote(name)}, "

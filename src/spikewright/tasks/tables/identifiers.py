@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.tasks.tables.cells import Categories, is_missing
-from spikewright.tasks.tables.sheet import Cells
+from spikewright.tasks.tables.categories import Categories
+from spikewright.tasks.tables.sheet import Cells, Rows, is_missing
 
 FEW = 20  # Up to this many distinct values, chance can make a column look like anything.
 IDENTIFYING = re.compile(
@@ -86,7 +86,7 @@ def behaves_as_group(
     values: NDArray[np.float64],
     keys: Sequence[str] | None,
     measurements: Sequence[NDArray[np.float64]],
-    classes: NDArray[np.intp],
+    classes: Rows,
 ) -> bool:
     """Under any other name: many serial codes, or values whose rows are near copies.
 

@@ -11,20 +11,19 @@ import pyarrow.compute as pc
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format
-from spikewright.tasks.tables.cells import MISSING
-from spikewright.tasks.tables.sheet import Sheet, as_text, key, position
+from spikewright.tasks.tables.sheet import MISSING, Sheet, as_text, key, position
 
 MAX_BYTES = 4 * 2**30
-GLIMPSED_ROWS = 200
+PREVIEW_ROWS = 200
 FOOTER_ROWS = 10
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+($€£¥ ]*[.,]?\d[-+\d.,:/ ]*(e[-+]?\d+| [^\d\s]{1,5}|[%)$€£])?", re.I)
 _UNIT = re.compile(r"[(\[](?P<inner>.{1,12})[)\]]|(1/)?[^\d\s#=]{1,6}[23]?")
 
-Rows = Sequence[Sequence[str]]
+Lines = Sequence[Sequence[str]]
 
 
-def usual_width(rows: Rows) -> int:
+def usual_width(rows: Lines) -> int:
     widths = Counter(len(row) for row in rows if sum(map(bool, row)) > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
@@ -33,7 +32,7 @@ def count_matches(row: Sequence[str], wanted: Sequence[str]) -> int:
     return len(set(map(key, row)) & set(map(key, wanted)))
 
 
-def locate(rows: Rows, wanted: Sequence[str], path: Path, form: Format) -> tuple[int, list[str]]:
+def locate(rows: Lines, wanted: Sequence[str], path: Path, form: Format) -> tuple[int, list[str]]:
     """The place of the first row below the header, and the names. With no header there are none."""
     if form.header != "yes" and not form.is_first_edition:
         width = max(map(len, rows), default=0)
@@ -50,7 +49,7 @@ def locate(rows: Rows, wanted: Sequence[str], path: Path, form: Format) -> tuple
     return header + 1, list(rows[header])
 
 
-def _is_data(row: Sequence[str], below: Rows, names: Sequence[str], by_default: bool) -> bool:
+def _is_data(row: Sequence[str], below: Lines, names: Sequence[str], by_default: bool) -> bool:
     """Whether a row is like those below it: numbers above numbers, and text that comes again."""
     row, below = [cell.strip() for cell in row], [own for own in below if len(own) >= len(row)]
     counted = [[str(n + start) for n in range(len(row))] for start in (0, 1)]
@@ -64,7 +63,7 @@ def _is_data(row: Sequence[str], below: Rows, names: Sequence[str], by_default: 
         is_number = bool(_NUMBER.fullmatch(cell))
         if key(cell) in wanted and (is_number or cell not in others):
             return False
-        if 2 * sum(bool(_NUMBER.fullmatch(own)) for own in others) > len(others):
+        if _are_numbers(others):
             if not is_number:
                 return False
             numbers += 1
@@ -77,7 +76,7 @@ def _is_data(row: Sequence[str], below: Rows, names: Sequence[str], by_default: 
     return numbers + votes > 0 or (by_default and votes == 0)
 
 
-def _header_place(rows: Rows, wanted: Sequence[str], path: Path) -> int:
+def _header_place(rows: Lines, wanted: Sequence[str], path: Path) -> int:
     """The row with the most of the wanted names, or else the first that is about as full as any."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     if not any(cell.strip(" ,;") for row in rows for cell in row):
@@ -96,14 +95,14 @@ def take_units(sheet: Sheet) -> None:
     """Set aside a row of units below the header."""
     found, has_values = {}, len(sheet.columns) < 2 or len(sheet) < 2
     for place, cells in enumerate(sheet.columns if len(sheet) > 1 else ()):
-        cell, *others = as_text(cells.slice(0, GLIMPSED_ROWS)).to_pylist()
+        cell, *others = as_text(cells.slice(0, PREVIEW_ROWS)).to_pylist()
         if cell.lower() in MISSING:
             has_values |= cell not in ("", "-")
             continue
         others = [own for own in others if own.lower() not in MISSING]
         if cell in others or not (match := _UNIT.fullmatch(cell)):
             return
-        if 2 * sum(bool(_NUMBER.fullmatch(own)) for own in others) > len(others):
+        if _are_numbers(others):
             found[place] = match["inner"] or cell
         elif not match["inner"] and not found:
             return
@@ -118,10 +117,17 @@ def drop_footer(sheet: Sheet, wanted: Sequence[str]) -> None:
     end = len(sheet)
     while end > max(1, len(sheet) - FOOTER_ROWS) and (text := _footer_text(sheet, end - 1, wanted)):
         end -= 1
-        warnings.warn(
-            f"took row {sheet.rows[end]} of {sheet.origin} for a note: {text!r:.60}", stacklevel=1
-        )
+        warn_of_note(sheet.origin, sheet.rows[end], text)
     sheet.keep(np.arange(len(sheet)) < end)
+
+
+def warn_of_note(origin: object, row: int, text: str) -> None:
+    warnings.warn(f"took row {row} of {origin} for a note: {text!r:.60}", stacklevel=1)
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    """Most of them."""
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _footer_text(sheet: Sheet, row: int, wanted: Sequence[str]) -> str | None:

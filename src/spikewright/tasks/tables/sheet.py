@@ -17,10 +17,17 @@ from spikewright.tasks.tables import units
 
 Cells = Any
 """An Arrow array of numbers or of text."""
+Row = int | np.intp
+Rows = NDArray[np.intp]
+"""A whole number for each of some rows."""
 
 MAX_COLUMNS = 16_384
 UNCALCULATED = "#UNCALCULATED!"
 """Stands in a cell whose formula has no saved value."""
+MISSING = (
+    "", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "\u2013"
+)  # fmt: skip
+_MISSING = pa.array(MISSING)
 _LISTED = 30
 # #N/A is left out: it is how a spreadsheet says "unknown".
 _BROKEN = r"^(#[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|#{3,}|#GETTING_DATA|Err:\d{3}|=.*\b[A-Z]{1,3}\$?\d.*)$"
@@ -97,21 +104,27 @@ class Sheet:
             )
         return place
 
-    def where(self, place: int, row: int) -> str:
+    def where(self, place: int, row: Row) -> str:
         letters = self.letters.get(self.names[place])
         cell = f" (cell {letters}{self.rows[row]})" if letters else ""
         return f"in {self.origin}, row {self.rows[row]} of column {self.names[place]!r}{cell}"
+
+    def cell(self, place: int, row: Row) -> Any:
+        return self.columns[place][row].as_py()
+
+    def quote(self, place: int, row: Row) -> str:
+        return f"{self.where(place, row)} holds {self.cell(place, row)!r:.40}"
 
     def require_sound(self, place: int) -> None:
         """Refuse a column with a spreadsheet's error, or a formula in place of its value."""
         cells = self.columns[place]
         if self.is_first_edition or not is_text(cells):
             return
-        if not pc.any(pc.match_substring_regex(cells, "^[#=E]")).as_py():  # Far quicker to compile.
+        if first_match(cells, "^[#=E]") < 0:  # Far quicker to compile.
             return
-        if (row := pc.index(pc.match_substring_regex(cells, _BROKEN), True).as_py()) < 0:
+        if (row := first_match(cells, _BROKEN)) < 0:
             return
-        if (cell := cells[row].as_py()) == UNCALCULATED or cell.startswith("="):
+        if (cell := self.cell(place, row)) == UNCALCULATED or cell.startswith("="):
             raise SpikewrightError(
                 f"{self.where(place, row)} holds a formula with no saved value; "
                 "open the file in a spreadsheet program, recalculate it and save it"
@@ -131,6 +144,10 @@ class Sheet:
 def position(number: int) -> str:
     """The name of a column in a table with no header."""
     return f"column {number}"
+
+
+def positions(count: int) -> list[str]:
+    return [position(number + 1) for number in range(count)]
 
 
 def tidy(text: str) -> str:
@@ -155,6 +172,18 @@ def is_text(cells: Cells) -> bool:
 def is_empty(cells: Cells) -> NDArray[np.bool_]:
     empty = pc.equal(cells, "") if is_text(cells) else pc.is_null(cells, nan_is_null=True)
     return np.asarray(empty)
+
+
+def is_missing(cells: Cells) -> NDArray[np.bool_]:
+    """Empty, or one of the words that stand for a missing number."""
+    if is_text(cells):
+        return np.asarray(pc.is_in(pc.utf8_lower(cells), _MISSING))
+    return is_empty(cells)
+
+
+def first_match(cells: Cells, pattern: str) -> int:
+    """The row of the first cell that holds the pattern, or -1."""
+    return int(pc.index(pc.match_substring_regex(cells, pattern), True).as_py())
 
 
 def as_text(cells: Cells) -> Cells:
@@ -193,9 +222,8 @@ def _plain(cells: Cells, name: str) -> Cells:
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return cells
     try:
-        return pc.utf8_trim_whitespace(cells if is_text(cells) else cells.cast("string")).fill_null(
-            ""
-        )
+        text = cells if is_text(cells) else cells.cast("string")
+        return pc.utf8_trim_whitespace(text).fill_null("")
     except pa.ArrowException:
         # A list or an image is a mistake only if it is used, and then it is as unique as a name.
         return pa.array([f"<{cells.type} in {name}, {row}>" for row in range(len(cells))], "string")

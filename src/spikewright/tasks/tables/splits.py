@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.seeds import stream
-from spikewright.tasks.tables.cells import Categories, is_missing
-from spikewright.tasks.tables.sheet import Cells
+from spikewright.tasks.tables.categories import Categories
+from spikewright.tasks.tables.sheet import Cells, Rows, is_missing
 
-Rows = NDArray[np.intp]
 Hashes = NDArray[np.uint64]
 
 _DRAWS, _DRAWN_ROWS = 32, 2_000_000

@@ -16,14 +16,14 @@ from spikewright.core.errors import SpikewrightError, import_extra, unknown
 from spikewright.model.schema import Format
 from spikewright.tasks.tables.formulas import uncalculated
 from spikewright.tasks.tables.layout import (
-    GLIMPSED_ROWS,
     MAX_BYTES,
-    Rows,
+    PREVIEW_ROWS,
+    Lines,
     count_matches,
     locate,
     require_size,
 )
-from spikewright.tasks.tables.sheet import UNCALCULATED, Sheet, as_text, key, position, tidy
+from spikewright.tasks.tables.sheet import UNCALCULATED, Sheet, as_text, key, positions, tidy
 
 _CELLS_AT_ONCE = 2**18
 
@@ -42,7 +42,7 @@ def read_workbook(path: Path, form: Format, usual: str | None, wanted: Sequence[
     except (calamine.CalamineError, zipfile.BadZipFile, ParseError, KeyError) as error:
         raise SpikewrightError(f"cannot read {path} as a workbook: {error}") from None
     first, header = locate(_first_rows(page), wanted, path, form)
-    names = header or [position(place + 1) for place in range(page.width)]
+    names = header or positions(page.width)
     if form.is_first_edition:
         rows: Iterator[list[Any]] = islice(page.iter_rows(), first, None)
     else:
@@ -108,8 +108,8 @@ def _choose_page(
     return max(pages, key=standing)
 
 
-def _first_rows(page: Any) -> Rows:
-    rows = islice(page.iter_rows(), GLIMPSED_ROWS) if page.height else ()
+def _first_rows(page: Any) -> Lines:
+    rows = islice(page.iter_rows(), PREVIEW_ROWS) if page.height else ()
     return [list(map(_cell_text, row)) for row in rows]
 
 

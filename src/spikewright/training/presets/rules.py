@@ -1,7 +1,8 @@
 """Presets: a paper's settings, as data.
 
 A preset is a list of rules. Each rule whose `when` matches the experiment adds its settings, and
-whatever the user chose goes on top.
+whatever the user chose goes on top. A rule with `for_each` is a table of the paper: it names a list
+of `conditions`, and gives each of the method's settings one value for each of them.
 """
 
 import tomllib
@@ -11,58 +12,81 @@ from typing import Any
 
 from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.model.encoders import Encoder
-from spikewright.model.schema import Table
+from spikewright.model.schema import EDITION, Table
+from spikewright.tasks.source import Source
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, check_placement, revise
 from spikewright.training.methods import DQN, NEAT, Method
 
+Rule = dict[str, Any]
+
+
+def source_of(draft: Draft) -> Source:
+    """All that it takes to open the task, so that it need be opened only once."""
+    source = Source.within(draft | {"table": None})
+    if source.is_table:
+        return Source.within(draft | {"table": table_options(draft).describe()})
+    implied = {"env": source.implied_arguments()}
+    rules = [rule for rule in _preset_of(draft).get("rule", ()) if "env" in rule]
+    supplied = _apply(rules, implied, {"env": implied["env"] | source.env})
+    return Source.within(draft | {"env": supplied["env"] | source.env})
+
+
+def table_options(draft: Draft) -> Table:
+    if not (method := _method_of(draft, NEAT)).learns_from_rows:
+        raise SpikewrightError(
+            f"{draft.get('task', 'X')} is a table, which has no actions or rewards for "
+            f"{method.name} to learn from; use --method neat"
+        )
+    supplied = _preset_of(draft).get("tables", {}).get("table", {})
+    options = Table(**supplied | draft.get("table", {}))
+    return options.model_copy(update={"edition": options.edition or EDITION})
+
 
 def resolve(draft: Draft, task: Task) -> Experiment:
     """Fill in what `draft` leaves open, from its preset and then from the defaults."""
-    preset = _preset_of(draft)
-    method = method_of(draft, DQN.name if task.observations.picture else NEAT.name)
+    draft = draft | task.source.describe()
+    method = _method_of(draft, DQN if task.observations.picture else NEAT)
     check_placement(draft, method)
-    supplied = revise(
-        {"env": task.implied_arguments}, method.defaults(task.observations, task.actions)
-    )
+    supplied = revise({}, method.defaults(task.observations, task.actions))
     encoder = Encoder.kind(revise(supplied, draft)["encoder"]["name"])
     supplied = revise(supplied, {"method": method.defaults_with(encoder)})
-    if preset:
+    if preset := _preset_of(draft):
         if preset["method"] != method.name:
             raise SpikewrightError(
                 f"the preset {draft['preset']!r} is for the method {preset['method']}; "
                 "leave one of them out"
             )
-        if task.kind == "environment" and task.id not in preset.get("environments", [task.id]):
+        if task.kind == "table":
+            supplied = revise(supplied, preset.get("tables", {}))
+        elif task.id not in preset.get("environments", [task.id]):
             raise SpikewrightError(
                 f"the preset {draft['preset']!r} covers only {', '.join(preset['environments'])} "
                 "and tables; leave it out to use the defaults"
             )
-        supplied = revise(supplied, preset.get("tables", {}) if task.kind == "table" else {})
-        facts = {
-            **Experiment(**revise(supplied, draft)).describe(),
-            "task": task.id,
-            "kind": task.kind,
-            "observations": task.observations.kind,
-        }
-        supplied = revise(
-            supplied, {key: facts[key]["name"] for key in ("neuron", "encoder", "decoder")}
-        )
-        for rule in preset["rule"]:
-            if _matches(rule.get("when", {}), facts):
-                supplied = revise(supplied, rule | {"when": None})
+        facts = Experiment(**revise(supplied, draft)).describe()
+        facts |= {"task": task.id, "kind": task.kind, "observations": task.observations.kind}
+        names = {key: facts[key]["name"] for key in ("neuron", "encoder", "decoder")}
+        supplied = _apply(preset["rule"], revise(supplied, names), facts)
     return Experiment(**revise(supplied, draft))
 
 
-def method_of(draft: Draft, usual: str = NEAT.name) -> type[Method]:
-    preset = _preset_of(draft)
-    return Method.kind(draft.get("method", {}).get("name") or preset.get("method", usual))
+def _apply(rules: list[Rule], supplied: Draft, facts: dict[str, Any]) -> Draft:
+    for rule in rules:
+        if _matches(rule.get("when", {}), facts):
+            supplied = revise(supplied, rule | {"when": None})
+    return supplied
 
 
-def table_options(draft: Draft) -> Table:
-    """These are needed before there is a task."""
-    preset = _preset_of(draft)
-    return Table(**preset.get("tables", {}).get("table", {}) | draft.get("table", {}))
+def _matches(wanted: Any, facts: Any) -> bool:
+    if isinstance(wanted, dict):
+        return all(_matches(value, facts.get(key)) for key, value in wanted.items())
+    return bool(wanted == facts)
+
+
+def _method_of(draft: Draft, usual: type[Method]) -> type[Method]:
+    supplied = _preset_of(draft).get("method", usual.name)
+    return Method.kind(draft.get("method", {}).get("name") or supplied)
 
 
 def _preset_of(draft: Draft) -> dict[str, Any]:
@@ -79,10 +103,15 @@ def _read(name: str) -> dict[str, Any]:
     }
     if name.lower() not in files:
         raise unknown("preset", name, files)
-    return tomllib.loads(files[name.lower()].read_text(encoding="utf-8"))
+    preset = tomllib.loads(files[name.lower()].read_text(encoding="utf-8"))
+    return preset | {"rule": [each for rule in preset["rule"] for each in _expand(rule, preset)]}
 
 
-def _matches(wanted: Any, facts: Any) -> bool:
-    if isinstance(wanted, dict):
-        return all(_matches(value, facts.get(key)) for key, value in wanted.items())
-    return bool(wanted == facts)
+def _expand(rule: Rule, preset: dict[str, Any]) -> list[Rule]:
+    if "for_each" not in rule:
+        return [rule]
+    conditions, method = preset["conditions"][rule["for_each"]], rule["method"]
+    return [
+        {"when": rule["when"] | condition, "method": dict(zip(method, values, strict=True))}
+        for condition, *values in zip(conditions, *method.values(), strict=True)
+    ]

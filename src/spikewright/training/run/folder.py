@@ -110,11 +110,9 @@ class Run:
         checkpoint = self.checkpoint()
         if checkpoint is None:
             return []
-        with storage.blaming(file := self.path / METRICS, "metrics"), file.open("rb") as lines:
-            text = lines.read(min(checkpoint.metrics_bytes, file.stat().st_size))
-            if len(text) < checkpoint.metrics_bytes:
-                warnings.warn(f"{file} has been cut short, and lacks rounds", stacklevel=2)
-            return [dict(json.loads(line)) for line in text.split(b"\n")[:-1]]
+        with storage.blaming(file := self.path / METRICS, "metrics"):
+            lines = read_metrics(file, checkpoint.metrics_bytes).splitlines()
+            return [dict(json.loads(line)) for line in lines]
 
     def summary(self) -> dict[str, Any]:
         resumed = {} if self.resumed_from is None else {"resumed_from": self.resumed_from}
@@ -139,14 +137,7 @@ class Run:
                     f"{EXPERIMENT} was changed after the run began; "
                     "undo that, or train from that file into a new folder"
                 )
-            trainer, champion = (
-                {
-                    name.removeprefix(part): array
-                    for name, array in arrays.items()
-                    if name.startswith(part)
-                }
-                for part in ("trainer.", "champion.")
-            )
+            trainer, champion = _under("trainer.", arrays), _under("champion.", arrays)
             agent = Agent(**unpack(header["champion"], champion)) if champion else None
             progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
             if length < 0 or progress.rounds > experiment.method.rounds - (not progress.stopped):
@@ -166,3 +157,16 @@ class Run:
 
 def is_run(folder: Path) -> bool:
     return (storage.user_path(folder) / EXPERIMENT).is_file()
+
+
+def read_metrics(file: Path, length: int) -> bytes:
+    """The whole lines among the bytes that a checkpoint vouches for."""
+    with file.open("rb") as lines:
+        text = lines.read(min(length, file.stat().st_size))
+    if len(text) < length:
+        warnings.warn(f"{file} has been cut short, and lacks rounds", stacklevel=3)
+    return text[: text.rfind(b"\n") + 1]
+
+
+def _under(prefix: str, arrays: storage.Arrays) -> storage.Arrays:
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

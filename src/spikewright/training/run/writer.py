@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -25,6 +24,7 @@ from spikewright.training.run.folder import (
     VERSIONS,
     Checkpoint,
     Run,
+    read_metrics,
 )
 
 
@@ -41,19 +41,13 @@ class RunWriter:
             )
         self._pending: list[str] = []
         self._saved_champion: Agent | None = None
-        self._metrics_bytes = self.checkpoint.metrics_bytes if self.checkpoint else 0
         self._spans = self.checkpoint.spans if self.checkpoint else ()
         storage.remove_drafts(run.path)
-        if not (run.path / VERSIONS).exists():
-            storage.write_atomically(
-                run.path / VERSIONS, json.dumps(_versions(), indent=2).encode()
-            )
-        with (run.path / METRICS).open("a+b") as file:
-            if file.tell() < self._metrics_bytes:
-                warnings.warn(f"{file.name} has been cut short, and lacks rounds", stacklevel=1)
-                file.seek(0)
-                self._metrics_bytes = file.read().rfind(b"\n") + 1
-            file.truncate(self._metrics_bytes)
+        if not (versions := run.path / VERSIONS).exists():
+            storage.write_atomically(versions, json.dumps(_versions(), indent=2).encode())
+        with (run.path / METRICS).open("ab") as file:
+            length = self.checkpoint.metrics_bytes if self.checkpoint else 0
+            self._metrics_bytes = file.truncate(len(read_metrics(run.path / METRICS, length)))
 
     @classmethod
     @contextmanager

@@ -34,7 +34,7 @@ class Claim:
 
     def __init__(self, use: Use) -> None:
         self.use, self._file = use, None
-        with suppress(OSError), turn():
+        with suppress(OSError), exclusive():
             file = _folder() / f"{uuid.uuid4().hex}.json"
             lock = FileLock(file.with_suffix(".lock"), thread_local=False)
             lock.acquire()
@@ -44,7 +44,7 @@ class Claim:
 
     def change(self, use: Use) -> None:
         if use != self.use and self._file:
-            with suppress(OSError), turn():
+            with suppress(OSError), exclusive():
                 self._file.write_text(json.dumps(use))
         self.use = use
 
@@ -52,7 +52,7 @@ class Claim:
 def uses() -> list[Use]:
     """Every live claim, this process's own included."""
     found = []
-    with suppress(OSError), turn():
+    with suppress(OSError), exclusive():
         for file in _folder().glob("*.json"):
             lock = FileLock(file.with_suffix(".lock"))
             try:
@@ -66,16 +66,16 @@ def uses() -> list[Use]:
 
 
 @contextmanager
-def turn() -> Iterator[None]:
+def exclusive() -> Iterator[None]:
     """Workers start together, so each must look and claim before the next one looks."""
     with ExitStack() as held:
         with suppress(OSError):
-            held.enter_context(_gate(_folder(), os.getpid()))
+            held.enter_context(_host_lock(_folder(), os.getpid()))
         yield
 
 
 @lru_cache(maxsize=1)
-def _gate(folder: Path, process: int) -> FileLock:
+def _host_lock(folder: Path, process: int) -> FileLock:
     return FileLock(folder / "turn", timeout=_PATIENCE)
 
 

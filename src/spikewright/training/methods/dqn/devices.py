@@ -31,7 +31,7 @@ def training_mode() -> Iterator[None]:
         torch.backends.cudnn.deterministic = deterministic
 
 
-class Mirror:
+class DeviceReplay:
     """A copy of a replay's frames on a device, to which each frame travels once."""
 
     def __init__(self, replay: Replay, device: torch.device) -> None:
@@ -39,7 +39,7 @@ class Mirror:
         self._frames = torch.empty_like(torch.from_numpy(replay.frames), device=device)
 
     @classmethod
-    def where_it_fits(cls, replay: Replay, device: torch.device) -> "Mirror | None":
+    def where_it_fits(cls, replay: Replay, device: torch.device) -> "DeviceReplay | None":
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
             if replay.frames.nbytes <= _REPLAY_SHARE * free:
@@ -47,8 +47,8 @@ class Mirror:
                     return cls(replay, device)
         return None
 
-    def take(self, slots: NDArray[np.int64]) -> Tensor:
-        """As `replay.frames[slots]`."""
+    def take(self, srng_state: NDArray[np.int64]) -> Tensor:
+        """As `replay.frames[srng_state]`."""
         replay, capacity = self._replay, len(self._frames)
         number = max(self._end, replay.first)
         while number < replay.end:  # Twice, if the new entries wrap around.
@@ -58,7 +58,7 @@ class Mirror:
             self._frames[span].copy_(torch.from_numpy(replay.frames[span]), non_blocking=True)
             number += span.stop - slot
         self._end = replay.end
-        return self._frames[torch.from_numpy(slots).to(self._frames.device, non_blocking=True)]
+        return self._frames[torch.from_numpy(srng_state).to(self._frames.device, non_blocking=True)]
 
     def forget(self) -> None:
         """Copy everything again, as the replay has been rewritten."""
@@ -75,7 +75,7 @@ class Graph:
 
     def run(self, function: Callable[..., None], inputs: Sequence[Tensor]) -> None:
         """`function` is recorded at the first call, and again if the inputs' shapes change."""
-        if self._launch is None or _forms(inputs) != _forms(self._inputs):
+        if self._launch is None or _layouts(inputs) != _layouts(self._inputs):
             self._launch = None
             self._inputs = [each.to(self._state[0].device, copy=True) for each in inputs]
             self._launch = self._record(function, self._inputs)
@@ -84,12 +84,12 @@ class Graph:
         self._launch()
 
     def _record(self, function: Callable[..., None], inputs: list[Tensor]) -> Callable[[], None]:
-        saved, lots = [each.clone() for each in self._state], self._generator.get_state()
+        saved, rng_state = [each.clone() for each in self._state], self._generator.get_state()
         launch = capture(lambda: function(*inputs), self._generator, self._state[0].device)
         # Undo the warm-up, or a resumed run would differ from an unbroken one.
         for tensor, before in zip(self._state, saved, strict=True):
             tensor.copy_(before)
-        self._generator.set_state(lots)
+        self._generator.set_state(rng_state)
         return launch
 
 
@@ -119,5 +119,5 @@ def capture(
     return launch
 
 
-def _forms(tensors: Sequence[Tensor]) -> list[tuple[torch.Size, torch.dtype]]:
+def _layouts(tensors: Sequence[Tensor]) -> list[tuple[torch.Size, torch.dtype]]:
     return [(each.shape, each.dtype) for each in tensors]

@@ -14,7 +14,7 @@ from spikewright.training.methods.dqn.settings import DQNSettings
 
 Choices = NDArray[np.int64]
 
-_FINDS = 8  # Episodes that must differ from the first before the search ends.
+_NEW_RETURNS = 8  # Episodes that must differ from the first before the search ends.
 _SEARCHING_EPSILON = 0.5
 
 
@@ -29,10 +29,8 @@ class Explorer:
         if steps < settings.warm_up + settings.update_every:
             return 1.0
         fallen = min(1.0, steps / max(1.0, settings.exploration * settings.steps))
-        return max(
-            1 - fallen * (1 - settings.final_epsilon),
-            _SEARCHING_EPSILON * self._is_searching(steps),
-        )
+        least = _SEARCHING_EPSILON if self._is_searching(steps) else 0.0
+        return max(1 - fallen * (1 - settings.final_epsilon), least)
 
     def choose(self, steps: int, best: Callable[[], Choices], rng: np.random.Generator) -> Choices:
         action, left = self._held
@@ -43,10 +41,10 @@ class Explorer:
         left -= left > 0
         return choices
 
-    def note(self, returns: list[float]) -> None:
+    def observe(self, returns: list[float]) -> None:
         """Take in episodes that have ended."""
         for total in returns:
-            if len(self._returns) <= _FINDS and total not in self._returns[:1]:
+            if len(self._returns) <= _NEW_RETURNS and total not in self._returns[:1]:
                 self._returns.append(total)
 
     def state(self) -> Arrays:
@@ -58,4 +56,8 @@ class Explorer:
 
     def _is_searching(self, steps: int) -> bool:
         settings = self._settings
-        return settings.max_hold > 1 and len(self._returns) <= _FINDS and 2 * steps < settings.steps
+        return (
+            settings.max_hold > 1
+            and len(self._returns) <= _NEW_RETURNS
+            and 2 * steps < settings.steps
+        )

@@ -14,9 +14,9 @@ from spikewright.nn import SpikingQNetwork
 
 _RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
 _SILENT, _BUSY, _SATURATED = 0.001, 0.9, 0.95
-_REIN = 0.95
+_SHRINK = 0.95
 _THRESHOLDS = ("threshold", "negative_threshold")
-_HOPELESS = 1000  # A mean error of this many times the largest possible return is divergence.
+_DIVERGED = 1000  # A mean error of this many times the largest possible return is divergence.
 
 
 def first_rate(neuron: Neuron) -> float:
@@ -29,12 +29,12 @@ def first_rate(neuron: Neuron) -> float:
 
 
 @torch.no_grad()
-def rein_in(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
+def limit_rates(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
     """Weights grow as they learn. Those of a layer that is about to saturate shrink a little."""
     for layer, signed in zip(network.layers, rates, strict=True):
         if sum(signed) > _BUSY and layer.dynamics.neuron.spiking:
-            layer.weight.mul_(_REIN)
-            layer.bias.mul_(_REIN)
+            layer.weight.mul_(_SHRINK)
+            layer.bias.mul_(_SHRINK)
 
 
 def require_stable(
@@ -42,11 +42,11 @@ def require_stable(
 ) -> None:
     # Spikes are bounded, so weights and thresholds can run away while the loss does not.
     gains = [abs(each.item()) for layer in network.layers for each in layer.log_gains()]
-    if not (loss < _HOPELESS * largest_return and math.isfinite(norm)):
+    if not (loss < _DIVERGED * largest_return and math.isfinite(norm)):
         cause = f"the loss diverged to {loss:.3g}"
-    elif not all(gain < math.log(_HOPELESS**2) for gain in gains):
+    elif not all(gain < math.log(_DIVERGED**2) for gain in gains):
         cause = "a threshold diverged"
-    elif not all(each.abs().max() < MAX_MAGNITUDE / _HOPELESS for each in network.parameters()):
+    elif not all(each.abs().max() < MAX_MAGNITUDE / _DIVERGED for each in network.parameters()):
         cause = "the weights diverged"
     else:
         return
@@ -60,7 +60,7 @@ class LayerMonitor:
     """Warns once of each layer that is silent or saturated."""
 
     def __init__(self, calibrated: bool) -> None:
-        self._cure = "lower learning_rate" if calibrated else "set calibrate=true"
+        self._advice = "lower learning_rate" if calibrated else "set calibrate=true"
         self._reported: set[str] = set()
 
     def describe(
@@ -80,6 +80,6 @@ class LayerMonitor:
         if fault and (message := f"layer {layer} has {fault}") not in self._reported:
             self._reported.add(message)
             warnings.warn(
-                f"{message}: it fires at a rate of {rate:.2g} at step {steps:,}; {self._cure}",
+                f"{message}: it fires at a rate of {rate:.2g} at step {steps:,}; {self._advice}",
                 stacklevel=1,
             )

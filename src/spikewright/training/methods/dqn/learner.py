@@ -14,7 +14,7 @@ from spikewright.core.storage import Arrays
 from spikewright.model.scaling import Scaling
 from spikewright.nn import SpikingQNetwork
 from spikewright.nn.layers import SpikingLayer
-from spikewright.training.methods.dqn.devices import Graph, Mirror
+from spikewright.training.methods.dqn.devices import DeviceReplay, Graph
 from spikewright.training.methods.dqn.replay import Batch, Replay
 from spikewright.training.methods.dqn.settings import DQNSettings
 
@@ -47,9 +47,9 @@ class Learner:
             "updates": torch.zeros((), device=device),
         }
         self._scales = _scales(self.online)
-        self._rate, self._widening = (torch.zeros((), device=device) for _ in range(2))
+        self._rate, self._advantage = (torch.zeros((), device=device) for _ in range(2))
         self._totals = torch.zeros(2, device=device)
-        self.mirror = Mirror.where_it_fits(replay, device)
+        self.device_replay = DeviceReplay.where_it_fits(replay, device)
         self.graph = Graph(self.changing(), self.generator) if device.type == "cuda" else None
 
     def changing(self) -> list[Tensor]:
@@ -59,8 +59,8 @@ class Learner:
     def observations(self, slots: NDArray[np.int64]) -> Tensor:
         """The stacks of frames in these slots[..., frame] of the replay."""
         shape = (*slots.shape[:-1], *self.online.shape)
-        if self.mirror:
-            frames = self.mirror.take(slots)
+        if self.device_replay:
+            frames = self.device_replay.take(slots)
         else:
             frames = torch.from_numpy(self.replay.frames.take(slots, axis=0)).to(self.device)
         if frames.is_floating_point():
@@ -82,10 +82,10 @@ class Learner:
         values = self.online(self.observations(slots), self.generator)
         return values.cpu().numpy().argmax(axis=1)  # type: ignore[no-any-return]
 
-    def update(self, batch: Batch, learning_rate: float, widening: float = 0.0) -> None:
-        """`widening` is the present strength of advantage learning."""
+    def update(self, batch: Batch, learning_rate: float, advantage: float = 0.0) -> None:
+        """`advantage` is the present strength of advantage learning."""
         self._rate.fill_(learning_rate)
-        self._widening.fill_(widening)
+        self._advantage.fill_(advantage)
         stacks, outcomes = self.observations(batch.slots).unbind(), map(torch.from_numpy, batch[1:])
         if self.graph:
             self.graph.run(self.learn, [*stacks, *outcomes])
@@ -105,7 +105,7 @@ class Learner:
         values = self.online(states, self.generator)
         estimates = values.gather(1, actions[:, None])[:, 0]
         if self.settings.advantage_learning:
-            targets -= self._widening * (values.detach().amax(dim=1) - estimates.detach())
+            targets -= self._advantage * (values.detach().amax(dim=1) - estimates.detach())
         loss = functional.huber_loss(estimates, targets)
         gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
         state, scales, moved = self._state, self._scales, self._state["online"]
@@ -150,8 +150,8 @@ class Learner:
             tensor.copy_(torch.tensor(state[name]))
             if in_units and self._scales is not None and name in ("online", "target", "average"):
                 tensor.mul_(self._scales)
-        if self.mirror:
-            self.mirror.forget()
+        if self.device_replay:
+            self.device_replay.forget()
 
 
 def _gather(network: SpikingQNetwork) -> Tensor:

@@ -12,16 +12,16 @@ from spikewright.training.methods.dqn import claims
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def reserve(what: str, needed: int, cure: Callable[[int], str]) -> claims.Claim:
-    """Claim bytes that will be touched later. `cure` is told how many are free."""
-    with claims.turn():
+def reserve(what: str, needed: int, advice: Callable[[int], str]) -> claims.Claim:
+    """Claim bytes that will be touched later. `advice` is told how many are free."""
+    with claims.exclusive():
         if needed > free_memory(claims.uses()):
             gc.collect()  # A run that has ended may still hold its claims.
             if needed > (free := free_memory(claims.uses())):
                 rivals = ", or make fewer runs at once" * (needed <= free_memory([]))
                 raise SpikewrightError(
                     f"{what} needs {needed / 1e9:,.1f} GB and {free / 1e9:,.1f} GB are free; "
-                    f"{cure(free)}{rivals}"
+                    f"{advice(free)}{rivals}"
                 )
         return claims.Claim(claims.Use(int(needed), str(_group())))
 

@@ -41,7 +41,7 @@ def choose_device(
         )
     untried = [int(number)] if number else list(range(count))
     while untried:
-        with claims.turn():
+        with claims.exclusive():
             runs = Counter(use.gpu for use in claims.uses())
             untried.sort(key=lambda index: runs[_name_on_host(index)])
             claim = claims.Claim(claims.Use(gpu=_name_on_host(untried[0])))

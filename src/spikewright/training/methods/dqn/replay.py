@@ -16,7 +16,7 @@ from spikewright.engine.compiler import Kernel, inline
 from spikewright.training.methods.dqn.memory import reserve
 
 NOTHING = -1
-_FACTS = np.dtype([("previous", "i8"), ("reward", "f4"), ("action", "i2"), ("terminal", "?")])
+_TRANSITION = np.dtype([("previous", "i8"), ("reward", "f4"), ("action", "i2"), ("terminal", "?")])
 
 
 class Batch(NamedTuple):
@@ -31,21 +31,24 @@ class Batch(NamedTuple):
 
 class Replay:
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike, stack: int) -> None:
-        self.entry_bytes = math.prod(shape) * np.dtype(dtype).itemsize + _FACTS.itemsize + 8
+        self.entry_bytes = math.prod(shape) * np.dtype(dtype).itemsize + _TRANSITION.itemsize + 8
         self.claim = reserve(
             f"a replay of {capacity:,} steps",
             capacity * self.entry_bytes,
             lambda free: f"set replay to {int(0.8 * free / self.entry_bytes):,} or less",
         )
         self.frames = np.zeros((capacity, *shape), dtype)
-        self._facts, self._following = np.zeros(capacity, _FACTS), np.zeros(capacity, np.int64)
+        self._transitions, self._following = (
+            np.zeros(capacity, _TRANSITION),
+            np.zeros(capacity, np.int64),
+        )
         self.stack, self.end = stack, 0
 
     @property
     def first(self) -> int:
         return max(0, self.end - len(self.frames))
 
-    def settle(self) -> None:
+    def shrink_claim(self) -> None:
         """Claim only what is still empty, as the system itself counts the rest."""
         empty = max(0, len(self.frames) - self.end) * self.entry_bytes
         self.claim.change(self.claim.use._replace(memory=int(empty)))
@@ -61,7 +64,7 @@ class Replay:
         """Store an arrival, by default an episode's first, and return its number."""
         number, capacity = self.end, len(self.frames)
         slot, self.end = number % capacity, number + 1
-        self.frames[slot], self._facts[slot] = frame, (previous, reward, action, terminal)
+        self.frames[slot], self._transitions[slot] = frame, (previous, reward, action, terminal)
         self._following[slot] = NOTHING
         if previous != NOTHING:
             self._following[previous % capacity] = number
@@ -70,7 +73,7 @@ class Replay:
     def stacks(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         """The slots[entry, frame] of the stacks that end with these recent entries."""
         slots = np.zeros((len(numbers), self.stack), np.int64)
-        _find_stacks(self._facts, self.first, numbers, slots)
+        _find_stacks(self._transitions, self.first, numbers, slots)
         return slots
 
     def sample(
@@ -79,22 +82,22 @@ class Replay:
         """Decisions drawn uniformly, each with up to `n_step` of the rewards that followed."""
         slots = np.empty((2, count, self.stack), np.int64)
         batch = Batch(slots, np.empty(count, np.int64), *np.empty((2, count), np.float32))
-        tables, filled = (self._facts, self._following, self.first), 0
+        tables, filled = (self._transitions, self._following, self.first), 0
         while filled < count:
             candidates = rng.integers(self.first, self.end, 2 * count)
             filled = _fill(*tables, candidates, n_step, gamma, reward_scale, filled, *batch)
         return batch
 
     def rewards(self) -> NDArray[np.float32]:
-        return self._facts["reward"][: self.end]
+        return self._transitions["reward"][: self.end]
 
     def actions(self) -> NDArray[np.int16]:
-        return self._facts["action"][: self.end]
+        return self._transitions["action"][: self.end]
 
     def read(self, first: int, end: int) -> Arrays:
         slots = np.arange(first, end) % len(self.frames)
-        facts = {name: self._facts[name][slots] for name in _FACTS.names or ()}
-        return {"frames": self.frames[slots], **facts}
+        transitions = {name: self._transitions[name][slots] for name in _TRANSITION.names or ()}
+        return {"frames": self.frames[slots], **transitions}
 
     def write(self, first: int, arrays: Arrays) -> None:
         """Put back what `read` gave, in the same order."""
@@ -104,33 +107,33 @@ class Replay:
             raise ValueError("its entries do not follow one another")
         slots, self.end = numbers % capacity, first + len(numbers)
         self.frames[slots], self._following[slots] = arrays["frames"], NOTHING
-        for name in _FACTS.names or ():
-            self._facts[name][slots] = arrays[name]
+        for name in _TRANSITION.names or ():
+            self._transitions[name][slots] = arrays[name]
         linked = previous >= self.first
         self._following[previous[linked] % capacity] = numbers[linked]
 
 
 @inline
-def _find_stack(facts: Any, first: int, number: int, slots: Any) -> bool:
+def _find_stack(transitions: Any, first: int, number: int, slots: Any) -> bool:
     """False if one of the frames has been forgotten."""
     for place in range(len(slots) - 1, -1, -1):
         if number < first:
             return False
-        slots[place] = number % len(facts)
-        previous = facts[slots[place]].previous
+        slots[place] = number % len(transitions)
+        previous = transitions[slots[place]].previous
         number = number if previous == NOTHING else previous
     return True
 
 
 @Kernel
-def _find_stacks(facts: Any, first: int, numbers: Any, slots: Any) -> None:
+def _find_stacks(transitions: Any, first: int, numbers: Any, slots: Any) -> None:
     for entry in range(len(numbers)):
-        _find_stack(facts, first, numbers[entry], slots[entry])
+        _find_stack(transitions, first, numbers[entry], slots[entry])
 
 
 @Kernel
 def _fill(
-    facts: Any,
+    transitions: Any,
     following: Any,
     first: int,
     candidates: Any,
@@ -145,20 +148,20 @@ def _fill(
 ) -> int:
     """Add the candidates from which an action was taken to the batch, and return its size."""
     for number in candidates:
-        later = following[number % len(facts)]
-        if later == NOTHING or not _find_stack(facts, first, number, slots[0, filled]):
+        later = following[number % len(transitions)]
+        if later == NOTHING or not _find_stack(transitions, first, number, slots[0, filled]):
             continue
-        actions[filled] = facts[later % len(facts)].action
+        actions[filled] = transitions[later % len(transitions)].action
         total, discount = 0.0, 1.0
         for _ in range(n_step):
-            number, arrival = later, facts[later % len(facts)]
+            number, arrival = later, transitions[later % len(transitions)]
             total += discount * arrival.reward
             discount *= 0.0 if arrival.terminal else gamma
-            later = following[number % len(facts)]
+            later = following[number % len(transitions)]
             # An episode that was only cut short has no later entry, but keeps its discount.
             if arrival.terminal or later == NOTHING:
                 break
-        _find_stack(facts, first, number, slots[1, filled])
+        _find_stack(transitions, first, number, slots[1, filled])
         returns[filled], discounts[filled] = total * reward_scale, discount
         filled += 1
         if filled == len(actions):

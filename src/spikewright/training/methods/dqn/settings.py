@@ -164,11 +164,8 @@ class DQNSettings(Method):
     @model_validator(mode="before")
     @classmethod
     def _accept_one_layer(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return (
-            values | {"hidden": (values["hidden"],)}
-            if type(values.get("hidden")) is int
-            else values
-        )
+        hidden = values.get("hidden")
+        return values | {"hidden": (hidden,)} if type(hidden) is int else values
 
     @classmethod
     def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
@@ -194,8 +191,12 @@ class DQNSettings(Method):
         decoder: Decoder,
     ) -> Design:
         if actions.kind != "discrete":
-            cure = "wrap them in DiscretizeAction" if observations.picture else "use --method neat"
-            raise SpikewrightError(f"dqn needs discrete actions, and these are continuous; {cure}")
+            advice = (
+                "wrap them in DiscretizeAction" if observations.picture else "use --method neat"
+            )
+            raise SpikewrightError(
+                f"dqn needs discrete actions, and these are continuous; {advice}"
+            )
         if self.convolutions and observations.picture is None:
             raise SpikewrightError(f"convolutions need an image, which is {IMAGE_RULE}")
         if self.carry_state:

@@ -29,7 +29,7 @@ from spikewright.training.methods.dqn.explorer import Explorer
 from spikewright.training.methods.dqn.health import (
     LayerMonitor,
     first_rate,
-    rein_in,
+    limit_rates,
     require_stable,
 )
 from spikewright.training.methods.dqn.learner import Learner
@@ -51,9 +51,8 @@ class QLearning:
     def __init__(self, settings: DQNSettings, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
         self.steps, self.updates, self.reward_scale = 0, 0, 1.0
-        self.widening = 0.0
+        self.mean_advantage = 0.0
         """The strength of advantage learning, averaged as the agent's weights are."""
-        has_images = design.observations.picture is not None
         # A notebook keeps an interrupted run in its traceback, but a thread trains one at a time.
         for earlier in getattr(_this_thread, "claims", ()):
             earlier.change(Use())
@@ -65,7 +64,7 @@ class QLearning:
         self.journal = Replay(
             self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
         )
-        self.scaling = Scaling(np.zeros(0), np.zeros(0)) if has_images else self._scaling()
+        self.scaling = Scaling(np.zeros(0), np.zeros(0)) if design.picture else self._scaling()
         self._claim = gpu or self._reserve_update(saved)
         _this_thread.claims = weakref.WeakSet([self._claim, self.journal.claim])
         self.learner = Learner(settings, network, self.journal, device)
@@ -87,8 +86,10 @@ class QLearning:
                 returns += self._play(min(settings.environments, end - self.steps), rng)
                 while self.updates < (self.steps - settings.warm_up) // settings.update_every:
                     self._update(rng)
-            metrics = self._take_stock(self.updates - updates, rng)
-        self.journal.settle()
+            metrics = {"epsilon": self.explorer.epsilon(self.steps), "updates": self.updates}
+            if self.updates > updates:
+                metrics |= self._check_health(self.updates - updates, rng)
+        self.journal.shrink_claim()
         if self.updates:
             self._claim.change(self._claim.use._replace(memory=0))
         mean = float(np.mean(returns)) if returns else None
@@ -98,7 +99,7 @@ class QLearning:
         with training_mode():
             network = self.learner.average.export(1 / self.reward_scale)
         scaling, source = self.scaling.then(self.learner.scaling), self.task.source
-        calibration = Calibration(advantage_learning=self.widening)
+        calibration = Calibration(advantage_learning=self.mean_advantage)
         return Agent(self.design, scaling, network, source).calibrated(calibration)
 
     def penalty(self, agent: Agent) -> float:
@@ -111,12 +112,13 @@ class QLearning:
             "actors": self.actors.state(),
             "explorer": self.explorer.state(),
         }
-        rest = {"format": _FORMAT, "widening": self.widening, "scaling": self.scaling}
+        # "widening" is the stored name of the strength of advantage learning.
+        rest = {"format": _FORMAT, "widening": self.mean_advantage, "scaling": self.scaling}
         return flatten({**counts, **parts, **rest})
 
     def restore(self, state: Arrays) -> None:
         if "format" not in state:
-            state = state | flatten({"format": 1, "widening": self._strength(int(state["steps"]))})
+            state = state | flatten({"format": 1, "widening": self._advantage(int(state["steps"]))})
         growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
         require_like(state, self.state(), resizable=growing)
         if not all(np.isfinite(array).all() for array in state.values()):
@@ -124,10 +126,10 @@ class QLearning:
         saved, settings = unflatten(state), self.settings
         self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
         self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
-        self.widening = float(saved["widening"])
+        self.mean_advantage = float(saved["widening"])
         updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
         is_midway = 0 < self.steps < settings.steps and self.updates == updates
-        if not (is_midway and self.reward_scale > 0 and 0 <= self.widening < 1):
+        if not (is_midway and self.reward_scale > 0 and 0 <= self.mean_advantage < 1):
             raise ValueError("its counts are out of range")
         self.explorer.restore(saved["explorer"])
         self.learner.restore(saved["learner"], in_units=int(saved["format"]) == 1)
@@ -139,7 +141,7 @@ class QLearning:
         choices = self.explorer.choose(self.steps, lambda: self.learner.best_actions(slots), rng)
         self.steps += count
         returns = self.actors.step(choices[:count].tolist())
-        self.explorer.note(returns)
+        self.explorer.observe(returns)
         return returns
 
     def _update(self, rng: np.random.Generator) -> None:
@@ -153,16 +155,16 @@ class QLearning:
         )
         done = self.steps / settings.steps
         rate = settings.learning_rate * (1 - done * (1 - settings.final_learning_rate))
-        strength = self._strength(self.steps)
+        strength = self._advantage(self.steps)
         self.learner.update(batch, rate, strength)
         self.updates += 1
         # Early on, the average spans a tenth of the updates so far.
         share = max(1 / settings.averaging, 10 / (9 + self.updates))
         self.learner.blend(share)
-        self.widening += share * (strength - self.widening)
+        self.mean_advantage += share * (strength - self.mean_advantage)
 
-    def _strength(self, steps: int) -> float:
-        """Of advantage learning. Wide gaps steady a good policy, but lock in a first guess."""
+    def _advantage(self, steps: int) -> float:
+        """Advantage learning's strength. It steadies a good policy, but locks in a first guess."""
         return self.settings.advantage_learning * min(1.0, 2 * (steps / self.settings.steps))
 
     def _prepare(self, rng: np.random.Generator) -> None:
@@ -172,8 +174,9 @@ class QLearning:
             self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
         self._follow_features()
         if settings.calibrate:
-            has_images = self.design.observations.picture is not None
-            seen = self._seen(_CALIBRATED_IMAGES if has_images else _CALIBRATED_VECTORS, rng)
+            seen = self._seen(
+                _CALIBRATED_IMAGES if self.design.picture else _CALIBRATED_VECTORS, rng
+            )
             network, generator = self.learner.online, self.learner.generator
             first = network.layers[0]
             if settings.whiten and self.design.neuron.spiking and isinstance(first, SpikingConv2d):
@@ -186,13 +189,8 @@ class QLearning:
         if seen.ndim == 2 and isinstance(encoder, Direct) and encoder.scaling == "learned":
             self.learner.scaling = spanning_scaling(seen[:: 1 + seen.size // _STANDARDISED_VALUES])
 
-    def _take_stock(self, updates: int, rng: np.random.Generator) -> dict[str, Any]:
-        metrics: dict[str, Any] = {
-            "epsilon": self.explorer.epsilon(self.steps),
-            "updates": self.updates,
-        }
-        if not updates:
-            return metrics
+    def _check_health(self, updates: int, rng: np.random.Generator) -> dict[str, Any]:
+        """The metrics of a block with so many updates."""
         loss, norm = (total / updates for total in self.learner.take_totals())
         network, settings = self.learner.online, self.settings
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
@@ -201,8 +199,8 @@ class QLearning:
         rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
         layers = self._monitor.describe(network, rates, self.steps)
         if settings.calibrate:
-            rein_in(network, rates)
-        return {**metrics, "loss": loss, "gradient_norm": norm, "layers": layers}
+            limit_rates(network, rates)
+        return {"loss": loss, "gradient_norm": norm, "layers": layers}
 
     def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:
         return self.learner.observations(self.journal.sample(count, 1, 1.0, 1.0, rng).slots[0])
@@ -212,7 +210,7 @@ class QLearning:
         least = 4 * settings.environments * (settings.frame_stack + 1)
         if settings.replay < least:
             raise SpikewrightError(
-                f"a replay must hold a few stacks for each environment; "
+                "a replay must hold a few stacks for each environment; "
                 f"set replay to {least} or more"
             )
         # Each step adds an entry, and so does each episode.

@@ -40,17 +40,15 @@ class Gaussian:
 
         live = carried & (steps.size > 0)
         deviation = steps.size[live] * np.exp(self.log_spread[live])
-        strays = ((parents.values[:, live] - self.mean[live]) / deviation).clip(
-            -_FURTHEST, _FURTHEST
-        )
-        say = weights * parents.enabled[:, live]
-        self.mean[live] += deviation * (say * strays).sum(axis=0)
+        noise = (parents.values[:, live] - self.mean[live]) / deviation
+        noise = noise.clip(-_FURTHEST, _FURTHEST)
+        shares = weights * parents.enabled[:, live]
+        self.mean[live] += deviation * (shares * noise).sum(axis=0)
         rate = min(0.5, 1 / (weights**2).sum() / live.sum()) / 4
-        log_spread = self.log_spread[live] + rate * (say * (strays**2 - 1)).sum(axis=0)
+        log_spread = self.log_spread[live] + rate * (shares * (noise**2 - 1)).sum(axis=0)
         # Only the shape is learned: noisy fitness would shrink the overall size too soon.
-        self.log_spread[live] = (log_spread - log_spread.mean()).clip(
-            -LOG_SPREAD_LIMIT, LOG_SPREAD_LIMIT
-        )
+        log_spread -= log_spread.mean()
+        self.log_spread[live] = log_spread.clip(-LOG_SPREAD_LIMIT, LOG_SPREAD_LIMIT)
 
     def redraw(
         self, values: NDArray[np.float32], steps: Steps, rng: np.random.Generator

@@ -39,12 +39,8 @@ def race(
             continue
         gained, more_steps, more_episodes = score(population, running, start, end)
         totals[running] += gained
-        played[running], start, steps, episodes = (
-            end,
-            end,
-            steps + more_steps,
-            episodes + more_episodes,
-        )
+        played[running] = start = end
+        steps, episodes = steps + more_steps, episodes + more_episodes
         ranking = np.lexsort((penalties * played - totals, -played))
         if end < parts:
             # Species race apart, so that a young one is not judged by the standards of an old one.

@@ -115,14 +115,15 @@ class Genomes:
         self.enabled[index] = other.enabled
 
     def __add__(self, other: "Genomes") -> "Genomes":
-        return Genomes(
-            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Genomes(*map(np.concatenate, pairs))
 
     def require_networks(self, count: int, genes: Genes, founding: int) -> None:
         """That there are so many, each with every neuron that it needs."""
-        is_tame = (np.abs(self.values) <= MAX_MAGNITUDE).all()
-        if {array.shape for array in vars(self).values()} != {(count, len(genes))} or not is_tame:
+        is_bounded = (np.abs(self.values) <= MAX_MAGNITUDE).all()
+        if {array.shape for array in vars(self).values()} != {
+            (count, len(genes))
+        } or not is_bounded:
             raise ValueError("its genomes do not fit its genes")
         ends = np.stack([genes.pre, genes.post])[:, genes.is_synapse]
         # An input has no gene, and is taken for the first output.
@@ -134,11 +135,11 @@ class Genomes:
         ):
             raise ValueError("its genomes lack genes that they need")
 
-    def widened(self, width: int) -> "Genomes":
-        return Genomes(*(widen(array, width, 0) for array in vars(self).values()))
+    def padded(self, width: int) -> "Genomes":
+        return Genomes(*(pad(array, width, 0) for array in vars(self).values()))
 
 
-def widen(table: NDArray[Any], width: int, fill: float) -> NDArray[Any]:
+def pad(table: NDArray[Any], width: int, fill: float) -> NDArray[Any]:
     """`table` with columns added on the right, for genes that are new."""
     wider = np.full((len(table), width), fill, table.dtype)
     wider[:, : table.shape[1]] = table
@@ -149,12 +150,12 @@ def express(
     genomes: Genomes, genes: Genes, design: Design, settings: NEATSettings, scaling: Scaling
 ) -> Population:
     """The networks that these genomes describe."""
-    values, scale = np.where(genomes.enabled, genomes.values, 0), design.neuron.scale
+    values = np.where(genomes.enabled, genomes.values, 0)
     is_neuron, is_synapse = genes.pre == NEURON, genes.is_synapse
     names = np.concatenate([np.arange(design.inputs), genes.innovation[is_neuron]])
     bias = np.zeros((len(genomes), len(names)), np.float32)
     if settings.evolve_biases:
-        bias[:, design.inputs :] = values[:, is_neuron] * scale.current
+        bias[:, design.inputs :] = values[:, is_neuron] * design.neuron.scale.current
     center, gain = (np.tile(array, (len(genomes), 1)) for array in scaling)
     if settings.evolve_gains:
         center += values[:, genes.pre == OFFSET] / np.where(gain, gain, 1)
@@ -167,7 +168,7 @@ def express(
         design,
         pre=np.searchsorted(names, genes.pre[is_synapse]),
         post=np.searchsorted(names, genes.post[is_synapse]),
-        weights=weights * np.float32(settings.weight_unit or scale.weight),
+        weights=weights * np.float32(settings.unit_weight(design.neuron)),
         bias=bias,
         scaling=Scaling(center, gain),
     )

@@ -33,9 +33,8 @@ class Start(NamedTuple):
 
 
 def linear_start(design: Design, scaling: Scaling, task: Task, has_bias: bool, seed: int) -> Start:
-    features, rows, truth, weights = task.sample(
-        max(_LEAST_ROWS, _FITTED_VALUES // design.inputs), seed
-    )
+    count = max(_LEAST_ROWS, _FITTED_VALUES // design.inputs)
+    features, rows, truth, weights = task.sample(count, seed)
     currents = _delivered(design, (features[rows] - scaling.center) * scaling.gain)
     slopes, offsets = _regression(currents, truth, weights, design)
     currents = currents.reshape(len(rows), -1)
@@ -81,9 +80,8 @@ def _delivered(design: Design, scaled: NDArray[np.float64]) -> NDArray[np.float3
     encode = Encoding(design, Scaling(np.zeros(values.shape[1]), np.ones(values.shape[1])))
     active, _, onsets = encode(values).reshape(3, *values.shape, -1)
     if design.input_is_spikes:
-        sent = (1 - decay ** np.maximum(window - onsets.max(axis=-1).astype(float), 0)) / (
-            1 - decay
-        )
+        steps_left = np.maximum(window - onsets.max(axis=-1).astype(float), 0)
+        sent = (1 - decay**steps_left) / (1 - decay)
     else:
         currents = encode(np.rint(values * _LEVELS) / _LEVELS)[1].reshape(active.shape)
         levels, level_of = np.unique(currents.sum(axis=-1), return_inverse=True)

@@ -179,6 +179,10 @@ class NEATSettings(Method):
         ranges = {name: span for name, span in _RANGES.items() if name not in idle}
         return ranges | (_GAUSSIAN if self.search == "distribution" else {})
 
+    def unit_weight(self, neuron: Neuron) -> float:
+        """`weight_unit`, or its default."""
+        return self.weight_unit or neuron.scale.weight
+
     @property
     def has_costs(self) -> bool:
         return bool(self.synapse_cost or self.operation_cost)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.training.methods.neat.distribution import LOG_SPREAD_LIMIT, Gaussian
-from spikewright.training.methods.neat.genome import Genes, Genomes, widen
+from spikewright.training.methods.neat.genome import Genes, Genomes, pad
 from spikewright.training.methods.neat.settings import NEATSettings
 
 _SMALL_GENOME = 20  # Below this many genes, differences are counted rather than taken as a share.
@@ -49,17 +49,15 @@ class Species:
         return Species(*(column[rows] for column in vars(self).values()))
 
     def __add__(self, other: "Species") -> "Species":
-        pairs = list(zip(vars(self).values(), vars(other).values(), strict=True))
-        return Species(
-            self.representatives + other.representatives, *map(np.concatenate, pairs[1:])
-        )
+        _, *pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Species(self.representatives + other.representatives, *map(np.concatenate, pairs))
 
     def with_columns(self, kept: NDArray[np.bool_]) -> "Species":
         """Follow the table as it gains new genes and keeps only the columns in `kept`."""
         return Species(
-            self.representatives.widened(len(kept))[:, kept],
-            widen(self.means, len(kept), np.nan)[:, kept],
-            widen(self.log_spreads, len(kept), 0)[:, kept],
+            self.representatives.padded(len(kept))[:, kept],
+            pad(self.means, len(kept), np.nan)[:, kept],
+            pad(self.log_spreads, len(kept), 0)[:, kept],
             self.score,
             self.record,
             self.idle,
@@ -79,7 +77,7 @@ class Species:
     def gaussian(self, number: int) -> Gaussian:
         return Gaussian(self.means[number], self.log_spreads[number])
 
-    def note(self, scores: NDArray[np.float64]) -> None:
+    def observe(self, scores: NDArray[np.float64]) -> None:
         """Take in one generation's score of each species."""
         smoothed = _SCORE_MEMORY * self.score + (1 - _SCORE_MEMORY) * scores
         self.score = np.where(np.isnan(self.score), scores, smoothed)
@@ -117,17 +115,17 @@ def speciate(
     """
     threshold, membership = settings.compatibility_threshold, homes.copy()
     own, theirs = genomes[:, genes.is_synapse], species.representatives[:, genes.is_synapse]
-    strays = np.flatnonzero(distance(own, theirs[homes], settings) >= threshold)
+    unplaced = np.flatnonzero(distance(own, theirs[homes], settings) >= threshold)
     founders: list[int] = []
     for number in range(max(limit, len(species))):
-        if not len(strays):
+        if not len(unplaced):
             break
         if number >= len(species):
-            founders.append(strays[0])
+            founders.append(unplaced[0])
         representative = theirs[number] if number < len(species) else own[founders[-1]]
-        near = distance(own[strays], representative, settings) < threshold
-        membership[strays[near]] = number
-        strays = strays[~near]
+        near = distance(own[unplaced], representative, settings) < threshold
+        membership[unplaced[near]] = number
+        unplaced = unplaced[~near]
     living, membership = np.unique(membership, return_inverse=True)
     return membership, (species + Species.founded_by(genomes[founders]))[living]
 

@@ -31,9 +31,7 @@ class Steps:
     """The gene's correlation with its group's shared noise."""
 
     @classmethod
-    def of(
-        cls, genes: Genes, design: Design, settings: NEATSettings, narrowing: float = 1.0
-    ) -> Self:
+    def of(cls, genes: Genes, design: Design, settings: NEATSettings, decay: float = 1.0) -> Self:
         feature, member = np.divmod(genes.pre, design.encoder.bank)
         from_input = genes.is_synapse & (genes.pre < design.inputs)
         ramp = np.linspace(-1, 1, design.encoder.bank)[member] * from_input
@@ -45,7 +43,7 @@ class Steps:
         pairs = np.where(from_input, genes.post * design.inputs + feature, -1)
         group = np.unique(pairs, return_inverse=True)[1]
         return cls(
-            (size * narrowing).astype(np.float32), group, (shared / deviation).astype(np.float32)
+            (size * decay).astype(np.float32), group, (shared / deviation).astype(np.float32)
         )
 
     def correlate(
@@ -62,11 +60,8 @@ def random_genomes(
     count: int, genes: Genes, design: Design, settings: NEATSettings, rng: np.random.Generator
 ) -> Genomes:
     """Genomes that have every gene, with values drawn afresh."""
-    steps, shape, (low, high) = (
-        Steps.of(genes, design, settings),
-        (count, len(genes)),
-        settings.weight_range,
-    )
+    steps, shape = Steps.of(genes, design, settings), (count, len(genes))
+    low, high = settings.weight_range
     noise = steps.correlate((2 * rng.random(shape, np.float32) - 1) * 3**0.5, rng) * steps.size
     weights = (low + high) / 2 + noise * ((high - low) / 12**0.5 / settings.weight_step)
     values = np.where(genes.is_synapse, weights, noise)

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from spikewright.agents.agent import Agent
 from spikewright.core.seeds import stream
 from spikewright.core.storage import Arrays, flatten, require_like, unflatten
-from spikewright.engine.network import Population
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
 from spikewright.tasks.task import Sampling, Task
@@ -28,6 +27,7 @@ from spikewright.training.methods.neat.steps import Steps, random_genomes
 from spikewright.training.methods.neat.variation import crossover, move_one_gene, mutate_structure
 
 _SEARCHABLE_GENES, _NOTABLE_LOSS = 150, 0.3
+_STATE = ("generation", "worst", "genes", "genomes", "species", "membership", "scaling")
 
 
 class Evolution:
@@ -43,7 +43,7 @@ class Evolution:
         self._inverse_temperature = 1.0
         self._penalty = CostPenalty(settings, task, seed) if settings.has_costs else None
         if settings.first_weights == "linear":
-            self._start_linearly(task)
+            self._start_linearly()
         founders = np.arange(limit if settings.species else 1)
         self.species = Species.founded_by(self.genomes[founders])
         homes = np.arange(settings.population) * len(founders) // settings.population
@@ -54,12 +54,12 @@ class Evolution:
 
     def advance(self) -> Round:
         settings, rng = self.settings, stream(self.seed, "breeding", self.generation)
-        standings = self._score(self._express(self.genomes))
+        standings = self._score()
         parents = fitness.best_of_each(standings.ranking, self.membership, settings.survival)
         self._learn(parents, standings.fitness)
         best = standings.ranking[0]
-        metrics = self._take_stock(best, standings.fitness)
-        restarted = self._restart_hopeless(standings.fitness, rng)
+        metrics = self._nominate(best, standings.fitness)
+        restarted = self._restart_flat(standings.fitness, rng)
 
         self.generation += 1
         limit = species_limit(settings, self.generation)
@@ -67,16 +67,13 @@ class Evolution:
             self.species, self.membership, standings.fitness, self.membership[best], limit, settings
         )
         lineage = choose_parents(parents, quotas, standings.ranking, settings, rng)
-        self._breed(
-            lineage._replace(unchanged=lineage.unchanged & ~restarted[lineage.species]), rng
-        )
+        lineage.unchanged[restarted[lineage.species]] = False
+        self._breed(lineage, rng)
         return Round(standings.steps, standings.episodes, float(standings.fitness[best]), metrics)
 
     def agent(self) -> Agent:
-        genome, genes = self._candidate
-        scaling, network = express(genome, genes, self.design, self.settings, self.scaling).member(
-            0
-        )
+        population = express(*self._candidate, self.design, self.settings, self.scaling)
+        scaling, network = population.member(0)
         return Agent(self.design, scaling, network.compacted(), self.task.source)
 
     def penalty(self, agent: Agent) -> float:
@@ -101,41 +98,43 @@ class Evolution:
         if not 0 <= self.generation < self.settings.generations:
             raise ValueError("its generation is out of range")
 
-    def _score(self, population: Population) -> fitness.Standings:
+    def _score(self) -> fitness.Standings:
+        population = express(self.genomes, self.genes, self.design, self.settings, self.scaling)
         settings, penalties = self.settings, np.zeros(len(population))
         if self._penalty:
-            unit = self.settings.weight_unit or self.design.neuron.scale.weight
-            penalties = self._penalty.of(population, softness=self.settings.weight_step * unit)
+            softness = settings.weight_step * settings.unit_weight(self.design.neuron)
+            penalties = self._penalty.of(population, softness)
         graded = self._inverse_temperature if settings.fitness == "likelihood" else None
         sampling = Sampling(settings.episodes, settings.shared_starts, graded)
         scoring = self.task.training_round(len(population), sampling, self.seed, self.generation)
         return fitness.race(population, self.membership, penalties, *scoring, settings)
 
-    def _start_linearly(self, task: Task) -> None:
+    def _start_linearly(self) -> None:
         """Give every genome the same read-out. The hidden neurons have no say in it yet."""
-        design, genes, values = self.design, self.genes, self.genomes.values
-        start = linear_start(design, self.scaling, task, self.settings.evolve_biases, self.seed)
-        unit = self.settings.weight_unit or float(np.sqrt(np.mean(start.weights**2))) or 1.0
+        settings, design, genes = self.settings, self.design, self.genes
+        start = linear_start(design, self.scaling, self.task, settings.evolve_biases, self.seed)
+        unit = settings.weight_unit or float(np.sqrt(np.mean(start.weights**2))) or 1.0
         # A full step would blur the regression's weights if they are many, or leave little to mend.
         share = min(_SEARCHABLE_GENES / len(genes), start.loss / _NOTABLE_LOSS)
-        step = self.settings.first_step or min(max(share, 0.1), 1.0)
-        self.settings = self.settings.model_copy(update={"weight_unit": unit, "first_step": step})
+        step = settings.first_step or min(max(share, 0.1), 1.0)
+        self.settings = settings.model_copy(update={"weight_unit": unit, "first_step": step})
         self._inverse_temperature = start.inverse_temperature
-        into_outputs = (genes.post >= design.inputs) & (genes.post < design.inputs + design.outputs)
-        values[:, (genes.pre < NEURON) | (genes.is_synapse & into_outputs)] = 0
-        values[:, genes.is_synapse & into_outputs & (genes.pre < design.inputs)] = (
+        values, is_synapse = self.genomes.values, genes.is_synapse
+        to_output = (genes.post >= design.inputs) & (genes.post < design.inputs + design.outputs)
+        values[:, (genes.pre < NEURON) | (is_synapse & to_output)] = 0
+        values[:, is_synapse & to_output & (genes.pre < design.inputs)] = (
             start.weights.ravel() / unit
         )
         if self._penalty:
-            values[:, genes.is_synapse] += (
-                np.sign(values[:, genes.is_synapse]) * DEAD_ZONE * self.settings.weight_step
+            values[:, is_synapse] += (
+                np.sign(values[:, is_synapse]) * DEAD_ZONE * settings.weight_step
             )
         values[:, : design.outputs] = start.bias / design.neuron.scale.current
 
     def _learn(self, parents: list[NDArray[np.intp]], scores: NDArray[np.float64]) -> None:
         """Update each species' score and representative from its parents."""
         species = self.species
-        species.note(np.array([(rank_weights(len(own)) * scores[own]).sum() for own in parents]))
+        species.observe(np.array([(rank_weights(len(own)) * scores[own]).sum() for own in parents]))
         species.representatives = self.genomes[[own[0] for own in parents]]
         if self.settings.search == "distribution":
             steps, values = self._steps(), species.representatives.values
@@ -144,7 +143,7 @@ class Evolution:
                 gaussian.learn(self.genomes[own], steps)
                 values[number] = gaussian.where_known(gaussian.mean, values[number])
 
-    def _take_stock(self, best: int, scores: NDArray[np.float64]) -> dict[str, float]:
+    def _nominate(self, best: int, scores: NDArray[np.float64]) -> dict[str, float]:
         """Put a candidate for champion aside, and describe the generation."""
         # A Gaussian's mean beats its draws, but has no fitness: only validation can vouch for it.
         if self.settings.search == "distribution" and self.settings.champion == "validation":
@@ -159,20 +158,20 @@ class Evolution:
             "synapses": int(genome.enabled[0, self.genes.is_synapse].sum()),
         }
 
-    def _restart_hopeless(
+    def _restart_flat(
         self, scores: NDArray[np.float64], rng: np.random.Generator
     ) -> NDArray[np.bool_]:
         """A Gaussian whose every draw got the worst score yet has no slope to climb: move it."""
         self.worst = min(self.worst, scores.min())
-        hopeless = np.bincount(self.membership, scores > self.worst) == 0
-        hopeless &= self.settings.search == "distribution"
-        if hopeless.any():
-            fresh = self.species.representatives[hopeless]
+        flat = np.bincount(self.membership, scores > self.worst) == 0
+        flat &= self.settings.search == "distribution"
+        if flat.any():
+            fresh = self.species.representatives[flat]
             fresh.values = self._random(len(fresh), rng).values
-            self.species.representatives[hopeless] = fresh
-            self.species.means[hopeless] = Species.founded_by(fresh).means
-            self.species.idle[hopeless] = 0
-        return np.asarray(hopeless)
+            self.species.representatives[flat] = fresh
+            self.species.means[flat] = Species.founded_by(fresh).means
+            self.species.idle[flat] = 0
+        return np.asarray(flat)
 
     def _breed(self, lineage: Lineage, rng: np.random.Generator) -> None:
         children = self.genomes[lineage.fitter]
@@ -202,10 +201,8 @@ class Evolution:
             move_one_gene(genomes, rows, steps.size, rng)
             return
         for number in np.unique(homes[rows]):
-            own = rows[homes[rows] == number]
-            genomes.values[own] = self.species.gaussian(number).redraw(
-                genomes.values[own], steps, rng
-            )
+            own, gaussian = rows[homes[rows] == number], self.species.gaussian(number)
+            genomes.values[own] = gaussian.redraw(genomes.values[own], steps, rng)
 
     def _speciate(self, homes: NDArray[np.intp]) -> None:
         limit = species_limit(self.settings, self.generation)
@@ -215,14 +212,8 @@ class Evolution:
 
     def _steps(self) -> Steps:
         settings = self.settings
-        narrowing = settings.final_step ** (self.generation / settings.generations)
-        return Steps.of(self.genes, self.design, settings, (settings.first_step or 1) * narrowing)
+        decay = settings.final_step ** (self.generation / settings.generations)
+        return Steps.of(self.genes, self.design, settings, (settings.first_step or 1) * decay)
 
     def _random(self, count: int, rng: np.random.Generator) -> Genomes:
         return random_genomes(count, self.genes, self.design, self.settings, rng)
-
-    def _express(self, genomes: Genomes) -> Population:
-        return express(genomes, self.genes, self.design, self.settings, self.scaling)
-
-
-_STATE = ("generation", "worst", "genes", "genomes", "species", "membership", "scaling")

@@ -14,9 +14,8 @@ _ATTEMPTS = 20  # At finding two neurons that can be joined.
 def crossover(fitter: Genomes, other: Genomes, rng: np.random.Generator) -> Genomes:
     """Matching genes come from either parent, and the rest from the fitter one."""
     shape, matching = fitter.values.shape, fitter.present & other.present
-    values = np.where(
-        matching & rng.integers(2, size=shape, dtype=bool), other.values, fitter.values
-    )
+    from_other = matching & rng.integers(2, size=shape, dtype=bool)
+    values = np.where(from_other, other.values, fitter.values)
     doubtful = fitter.present & (~fitter.enabled | (matching & ~other.enabled))
     enabled = fitter.enabled.copy()
     enabled[doubtful] = rng.random(np.count_nonzero(doubtful)) >= _STAYS_DISABLED
@@ -43,15 +42,12 @@ def mutate_structure(
     """Give some of `rows` a new neuron or synapse. New genes are added to `genes`."""
     neurons = design.inputs + genomes.present[:, genes.pre == NEURON].sum(axis=1)
     large = neurons[rows] > settings.large_network
-    splitting = rng.random(len(rows)) < np.where(
-        large, settings.add_neuron_large, settings.add_neuron
-    )
-    joining = rng.random(len(rows)) < np.where(
-        large, settings.add_connection_large, settings.add_connection
-    )
-    genomes = genomes.widened(len(genes) + 3 * splitting.sum() + joining.sum())
+    draws = rng.random((2, len(rows)))
+    splitting = draws[0] < np.where(large, settings.add_neuron_large, settings.add_neuron)
+    joining = draws[1] < np.where(large, settings.add_connection_large, settings.add_connection)
+    genomes = genomes.padded(len(genes) + 3 * splitting.sum() + joining.sum())
     # A synapse of this weight passes its source's rate on, so a split changes little.
-    relay = design.neuron.scale.weight / (settings.weight_unit or design.neuron.scale.weight)
+    relay = design.neuron.scale.weight / settings.unit_weight(design.neuron)
     for row in rows[splitting]:
         add_neuron(genomes[row], genes, relay, rng)
     for row in rows[joining]:

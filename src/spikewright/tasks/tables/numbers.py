@@ -1,10 +1,6 @@
-"""Cells as numbers or as categories, however people write them."""
+"""Cells as numbers, however people write them."""
 
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Sequence
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +10,16 @@ from numpy.typing import NDArray
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Column
 from spikewright.tasks.tables import dates, units
-from spikewright.tasks.tables.sheet import Cells, Sheet, as_text, is_empty, is_text, listed, tidy
+from spikewright.tasks.tables.sheet import (
+    Cells,
+    Sheet,
+    as_text,
+    first_match,
+    is_missing,
+    is_text,
+    listed,
+)
 
-MISSING = (
-    "", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "\u2013"
-)  # fmt: skip
-_MISSING = pa.array(MISSING)
-_FLAGS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _SIGNS, _FIRST_SIGNS = rf"^'|%|{units.CURRENCIES}", r"^'|[$€£¥%]"
 _DIGITS = r"\d[eE][-+]?\d|[-+\d.,()'\x{2019}\x{2212}\s\pZ]"
 _MEASURED = r"^(?P<number>[-+\d.,]*\d) ?(?P<unit>[\pL°/²³]{1,8})$"
@@ -83,7 +82,7 @@ class Numbers:
         values, words = self.read(place, known)
         if words.any() and not known.has_words:
             if (days := self.days(place)) is None:
-                raise self.stray(place, words, "")
+                raise self.not_a_number(place, words, "")
             return days
         if known.unit is None:
             return values
@@ -91,7 +90,7 @@ class Numbers:
             if not _is_convertible(unit, known, values[rows], self._is_typed(place)):
                 ours, theirs = (repr(own) if own else "no unit" for own in (unit, known.unit))
                 raise SpikewrightError(
-                    f"{self._where(place, int(rows.argmax()))}, with {ours} where training had "
+                    f"{self._sheet.quote(place, rows.argmax())}, with {ours} where training had "
                     f"{theirs}; convert the column, and write it as it was in training"
                 )
         return values
@@ -108,7 +107,7 @@ class Numbers:
             first, *others = sorted(found, key=lambda unit: -found[unit].sum())
             other = next(unit for unit in others if units.key(unit) != units.key(first))
             raise SpikewrightError(
-                f"{self._where(place, int(found[other].argmax()))}, so the column mixes the units "
+                f"{self._sheet.quote(place, found[other].argmax())}, so the column mixes the units "
                 f"{listed([first, other])}; convert it to one, or if these are categories name it "
                 "in table.categorical"
             )
@@ -120,7 +119,7 @@ class Numbers:
         text = self._bare(cells, True)
         values = np.fmax(*(_parse(text, mark) for mark in _OTHER))
         if np.isfinite(values).sum() > 0.9 * (~is_missing(cells)).sum():
-            is_spaced = pc.any(pc.match_substring_regex(cells, r"\d[ .,]")).as_py()
+            is_spaced = first_match(cells, r"\d[ .,]") >= 0
             if is_spaced or len(self._units(place, values)) <= 3:  # Not seats such as 12C.
                 self.unit(place, values)
 
@@ -129,22 +128,19 @@ class Numbers:
         cells = self._sheet.columns[place]
         cells = pc.if_else(is_missing(cells), "", as_text(cells))
         distinct = pc.unique(cells)
-        found = set(dates.readings(distinct.to_pylist()).values())
+        found = dates.meanings(distinct.to_pylist())
         if len(found) > 1:
             raise SpikewrightError(
-                f"{self._where(place, int(is_missing(cells).argmin()))}, which may have the day or "
-                "the month first; write dates as YYYY-MM-DD"
+                f"{self._sheet.quote(place, is_missing(cells).argmin())}, which may have the day "
+                "or the month first; write dates as YYYY-MM-DD"
             )
         if not found:
             return None
-        places = np.asarray(pc.index_in(cells, distinct))
-        return np.asarray(np.take(list(map(dates.serial, found.pop())), places))
+        return dates.serials(found.pop()).take(np.asarray(pc.index_in(cells, distinct), np.intp))
 
-    def stray(self, place: int, words: NDArray[np.bool_], cure: str) -> SpikewrightError:
-        row = int(words.argmax())
-        return SpikewrightError(
-            f"{self._where(place, row)}, which is not a number; mend or clear that cell{cure}"
-        )
+    def not_a_number(self, place: int, words: NDArray[np.bool_], advice: str) -> SpikewrightError:
+        cell = self._sheet.quote(place, words.argmax())
+        return SpikewrightError(f"{cell}, which is not a number; mend or clear that cell{advice}")
 
     def _units(self, place: int, values: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:
         """The rows that have each."""
@@ -165,9 +161,10 @@ class Numbers:
         self, place: int, row: int, known: Column, readings: dict[str, NDArray[np.float64]]
     ) -> str | None:
         """The mark of training, unless the file points to the other and the sizes bear that out."""
-        if self._is_typed(place) and "." in self._sheet.columns[place][row].as_py():
+        cell = self._sheet.cell(place, row)
+        if self._is_typed(place) and "." in cell:
             return "."
-        is_plain = known.decimal == "." and "," not in self._sheet.columns[place][row].as_py()
+        is_plain = known.decimal == "." and "," not in cell
         sign = self._usual_mark or (None if is_plain else self._sheet.decimal)
         if sign in (None, known.decimal):
             return known.decimal
@@ -207,7 +204,7 @@ class Numbers:
     def _guess(self, place: int, row: int, is_mixed: bool) -> str:
         """With no sign either way. `is_mixed` says that other cells have no mark, as in 950."""
         suggested = self._sheet.decimal
-        if "," not in self._sheet.columns[place][row].as_py():
+        if "," not in self._sheet.cell(place, row):
             suggested = None if suggested == "," and is_mixed else "."
         if suggested is None:
             raise self._unclear(place, row)
@@ -215,13 +212,9 @@ class Numbers:
 
     def _unclear(self, place: int, row: int) -> SpikewrightError:
         return SpikewrightError(
-            f"{self._where(place, row)}, whose mark may be for decimals or for thousands; "
+            f"{self._sheet.quote(place, row)}, whose mark may be for decimals or for thousands; "
             "give the decimal mark with --set table.decimal=, or --set table.decimal=."
         )
-
-    def _where(self, place: int, row: int) -> str:
-        cell = self._sheet.columns[place][row].as_py()
-        return f"{self._sheet.where(place, row)} holds {cell!r:.40}"
 
 
 def _is_convertible(unit: str, known: Column, values: NDArray[np.float64], is_typed: bool) -> bool:
@@ -245,13 +238,6 @@ def _is_near(values: NDArray[np.float64], usual: float, factor: float) -> bool:
     return bool(abs(usual) / factor < np.nanmedian(np.abs(values)) < abs(usual) * factor)
 
 
-def is_missing(cells: Cells) -> NDArray[np.bool_]:
-    """Empty, or one of the words that stand for a missing number."""
-    return (
-        np.asarray(pc.is_in(pc.utf8_lower(cells), _MISSING)) if is_text(cells) else is_empty(cells)
-    )
-
-
 def _as_plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
     try:
         if is_text(cells) and pc.min(pc.binary_length(cells)).as_py() == 0:
@@ -271,74 +257,3 @@ def _vote(dots: NDArray[np.float64], commas: NDArray[np.float64]) -> str | None:
     """The mark under which more cells are numbers."""
     lead = int(np.isnan(commas).sum()) - int(np.isnan(dots).sum())
     return "." if lead > 0 else "," if lead < 0 else None
-
-
-class Categories:
-    """A column's distinct values in a fixed order, whichever way each cell spells them."""
-
-    def __init__(self, cells: Cells, match_case: bool, apart: Collection[str] = ()) -> None:
-        """Letter case always counts in the values whose `identity` without it is in `apart`."""
-        self._match_case, self._apart, text = match_case, apart, as_text(cells)
-        distinct = pc.unique(text)
-        numbers = np.asarray(pc.index_in(text, distinct), np.intp)
-        counts, spellings = np.bincount(numbers), list(map(tidy, distinct.to_pylist()))
-        groups: dict[str, list[int]] = {}
-        days = set(dates.readings(spellings).values())
-        for number, spelling in enumerate(next(iter(days)) if len(days) == 1 else spellings):
-            groups.setdefault(self._key(spelling), []).append(number)
-        self.are_days = len(days) == 1
-        self.keys = sorted(groups, key=_natural_order)
-        self.spellings: list[list[str]] = []
-        """For each key, with the most common first."""
-        code_of = np.zeros(len(spellings), np.intp)
-        for code, own in enumerate(map(groups.__getitem__, self.keys)):
-            ranked = sorted(own, key=lambda number: (-counts[number], spellings[number]))
-            self.spellings.append(list(dict.fromkeys(spellings[number] for number in ranked)))
-            code_of[own] = code
-        self.codes = code_of[numbers]
-
-    @classmethod
-    def like(cls, cells: Cells, known: Sequence[str], match_case: bool) -> "Categories":
-        """With letter case counting where it does among the `known` values."""
-        counts = Counter(identity(each, False) for each in known)
-        return cls(cells, match_case, {key for key, count in counts.items() if count > 1})
-
-    def among(self, known: tuple[str, ...]) -> NDArray[np.intp]:
-        """Each cell's place in `known`, or -1."""
-        own = [spellings[0] for spellings in self.spellings]
-        theirs = dates.readings(known)
-        ours = dates.readings(own, serials=True) if theirs else {}
-        # A format that both have is taken to be meant.
-        pairs = [(theirs[form], ours[form]) for form in theirs if form in ours][:1]
-        pairs = pairs or list(product(theirs.values(), ours.values()))
-        found = {self._places(*pair) for pair in pairs} or {self._places(known, own)}
-        if len(found) > 1:
-            raise SpikewrightError(
-                f"dates such as {own[-1]!r}, and {known[-1]!r} in training, may have the day or "
-                "the month first; write them in one way in both tables"
-            )
-        return np.array(found.pop(), np.intp)[self.codes]
-
-    def _places(self, known: Sequence[str], own: Sequence[str]) -> tuple[int, ...]:
-        places = {self._key(each): place for place, each in enumerate(known)}
-        if all(each.casefold() in _FLAGS or not each for each in places) and len(places) <= 3:
-            truths = {_FLAGS[key.casefold()]: place for key, place in places.items() if key}
-            places = {word: truths.get(truth, -1) for word, truth in _FLAGS.items()} | places
-        return tuple(places.get(self._key(each), -1) for each in own)
-
-    def _key(self, spelling: str) -> str:
-        key = identity(spelling, self._match_case)
-        return identity(spelling, True) if key in self._apart else key
-
-
-def identity(spelling: str, match_case: bool) -> str:
-    """The same for "Yes" and "YES", and for 1 and the 1.0 that a gap turns it into."""
-    whole, point, zeros = spelling.replace(",", ".").partition(".")
-    if point and zeros in ("0", "00") and whole.removeprefix("-").isdecimal():
-        return whole
-    return spelling if match_case else unicodedata.normalize("NFKC", spelling).casefold()
-
-
-def _natural_order(text: str) -> tuple[int, int, str]:
-    is_whole = text.removeprefix("-").isdecimal() and len(text) < 19
-    return (0, int(text), text) if is_whole else (1, 0, text)

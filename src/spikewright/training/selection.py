@@ -1,0 +1,93 @@
+"""Choosing the champion, which is the agent that a run keeps, among the trainer's candidates."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikewright.agents.agent import Agent
+from spikewright.core.errors import SpikewrightError
+from spikewright.tasks.task import Task
+from spikewright.training.methods.base import Method, Round, Trainer
+
+_SCREENING = 16  # Episodes that tell whether a candidate is worth a whole validation.
+
+
+class Selection:
+    def __init__(self, method: Method, trainer: Trainer, task: Task, seed: int) -> None:
+        self.method, self.trainer, self.task, self.seed = method, trainer, task, seed
+        self.by_fitness = method.champion == "fitness"
+        self.champion: Agent | None = None
+        self.score: float | None = None
+        """The champion's."""
+        self.episodes = 0
+        """Played for validation so far."""
+
+    def consider(self, done: Round, number: int) -> dict[str, float]:
+        """Let the candidate of the round with this number compete. Gives any metrics of that."""
+        is_last = number == self.method.rounds
+        if done.untrained:
+            return {}
+        if not self.by_fitness:
+            is_due = is_last or number % self.method.validate_every == 0
+            return self.validate() if is_due or self._may_reach_target(done.fitness) else {}
+        if done.fitness is not None:
+            self._challenge(done.fitness)
+        # There is no champion if no training episode has ended.
+        return self.validate() if is_last and self.champion is None else {}
+
+    def validate(self) -> dict[str, float]:
+        """The candidate's mean on the episodes that it played. It must play all to be champion."""
+        agent, episodes = self.trainer.agent(), self.method.validation_episodes
+        returns = np.zeros(0)
+        if self.method.screens_candidates and self.score is not None:
+            for end in (_SCREENING // 2, _SCREENING, 2 * _SCREENING):
+                if 2 * end <= episodes:
+                    returns = np.append(returns, self._play(agent, len(returns), end))
+                    if returns.mean() + returns.std(ddof=1) / end**0.5 <= self.score:
+                        return {"validation": float(returns.mean())}
+        score = float(np.append(returns, self._play(agent, len(returns), episodes)).mean())
+        self._challenge(score, self.task.tie_margin)
+        return {"validation": score}
+
+    def reaches_target(self, score: float | None) -> bool:
+        target = self.method.target_score
+        return target is not None and score is not None and score >= target
+
+    def rescore(self, seems_unchanged: bool) -> None:
+        """Random play misses what only skill reaches, so a resumed champion must score again."""
+        old = self.score
+        if self.champion is None or old is None or (self.by_fitness and seems_unchanged):
+            return
+        returns = self._play(self.champion, 0, self.method.validation_episodes)
+        self.episodes -= len(returns)  # An unbroken run would not have played them.
+        if self.by_fitness and returns.min() <= old <= returns.max():
+            return  # Its own episodes cannot be played again, and it may well be right.
+        # Another machine's rounding can at most draw the episodes anew.
+        self.score, noise = float(returns.mean()), 5 * returns.std() / len(returns) ** 0.5
+        has_moved = abs(self.score - old) > noise + abs(old) / 100
+        if seems_unchanged and has_moved and len(returns) >= _SCREENING // 2:
+            raise environment_changed(f"champion's score, {self.score:.4g} and not {old:.4g}")
+
+    def _may_reach_target(self, fitness: float | None) -> bool:
+        return self.reaches_target(fitness) and self.reaches_target(
+            self._play(self.trainer.agent(), 0, _SCREENING).mean()
+        )
+
+    def _play(self, agent: Agent, first: int, end: int) -> NDArray[np.float64]:
+        returns = self.task.validate(agent.population, self.seed, first, end)
+        self.episodes += len(returns)
+        return returns - self.trainer.penalty(agent)
+
+    def _challenge(self, score: float, margin: float = 0.0) -> None:
+        # A tie goes to the later agent, whose ancestors have passed more episodes.
+        if self.score is None or score + margin >= self.score:
+            self.champion = dataclasses.replace(self.trainer.agent(), seen_rows=self.task.seen_rows)
+            self.score = score
+
+
+def environment_changed(what: str) -> SpikewrightError:
+    return SpikewrightError(
+        f"the environment has changed since the run began (in the {what}); "
+        "bring the old one back, or train into a new folder"
+    )
