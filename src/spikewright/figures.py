@@ -13,7 +13,12 @@ from spikewright.studies.reports.network_figures import (
     raster,
 )
 from spikewright.studies.reports.study_figures import box_plots, near_best, tuning_history
-from spikewright.studies.reports.training_figures import evolution, layer_history, learning_curves
+from spikewright.studies.reports.training_figures import (
+    evolution,
+    layer_history,
+    learning_curves,
+    metrics,
+)
 
 __all__ = [
     "box_plots",
@@ -24,6 +29,7 @@ __all__ = [
     "layer_measures",
     "learning_curves",
     "membrane_moments",
+    "metrics",
     "near_best",
     "network",
     "potentials",

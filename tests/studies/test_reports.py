@@ -143,3 +143,31 @@ def test_reports_and_tables_name_no_local_folder(tmp_path):
     assert "cannot read 't.csv'; move it to t.csv" in Path("study/tables.md").read_text()
     for file in (*pages, *Path("study").glob("*.csv"), *Path("study").glob("[st][ua]*")):
         assert not re.search("alice|pytest", file.read_text()), file
+
+
+def test_another_method_gets_figures_of_its_own_measure_and_metrics():
+    class Guessing(sw.NEAT):
+        name, unit, measure = "guessing", "epoch", "hit_rate"
+        epochs: int = 3
+
+        @property
+        def rounds(self):
+            return self.epochs
+
+        def start(self, design, task, seed):
+            trainer = super().start(design, task, seed)
+            advance = trainer.advance
+            trainer.advance = lambda: advance()._replace(metrics={"surprise": 0.5, "tries": 2})
+            return trainer
+
+    method = Guessing(population=4, validation_episodes=2, test_episodes=2)
+    run = sw.train(Sign, method)
+    curves = figures.learning_curves(run).axes[0]
+    assert (curves.get_xlabel(), curves.get_ylabel()) == ("Epoch", "Hit rate in training")
+    assert curves.lines[0].get_ydata().tolist() == [each["hit_rate"] for each in run.metrics]
+    assert [each.get_ylabel() for each in figures.metrics(run).axes] == ["Surprise", "Tries"]
+    assert "<h2>Metrics</h2>" in sw.report(run).path.read_text()
+
+    study = sw.compare(Sign, method, seeds=2, workers=1, out="study")
+    curves = figures.learning_curves(study).axes[0]
+    assert (curves.get_xlabel(), curves.get_ylabel()) == ("Epoch", "Hit rate in training")

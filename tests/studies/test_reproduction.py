@@ -8,31 +8,30 @@ from support.paths import ROOT
 
 import spikewright as sw
 from spikewright.studies.reproduction import verdicts
-from spikewright.studies.reproduction.protocol import Arm, Outcome
+from spikewright.studies.reproduction.protocol import Outcome, PaperExperiment
 from spikewright.studies.reproduction.reproduce import PAPERS, protocol_of
 from spikewright.studies.reproduction.verdicts import Contrast
-from spikewright.training.experiment import assign
 from spikewright.training.resolving import Resolver
 
 
 @pytest.mark.parametrize("paper", PAPERS)
-def test_every_arm_is_a_valid_experiment_of_its_own(paper):
-    arms, seen = protocol_of(paper).arms, set()
+def test_every_experiment_is_valid_and_differs_from_the_others(paper):
+    experiments, seen = protocol_of(paper).experiments, set()
     with Resolver(None, 1) as resolver:
-        for arm in sorted(arms, key=lambda arm: arm.task):
+        for experiment in sorted(experiments, key=lambda experiment: experiment.task):
             # The games differ only in name, and each takes a while to open.
-            task = "ALE/Breakout-v5" if arm.task.startswith("ALE") else arm.task
-            experiment = resolver.check(assign({"task": task}, arm.settings))
-            seen.add((arm.task, arm.trials, experiment.to_toml()))
-    assert len(seen) == len(arms)
+            task = "ALE/Breakout-v5" if experiment.task.startswith("ALE") else experiment.task
+            resolved = resolver.resolve(experiment._replace(task=task).draft).experiment
+            seen.add((experiment.task, experiment.trials, resolved.to_toml()))
+    assert len(seen) == len(experiments)
 
 
 @pytest.mark.parametrize(
-    ("paper", "arms", "runs"), [("neuron-coding", 42, 131), ("ternary-dqn", 25, 1)]
+    ("paper", "experiments", "runs"), [("neuron-coding", 42, 131), ("ternary-dqn", 25, 1)]
 )
-def test_a_dry_run_lists_the_papers_protocol(cli, paper, arms, runs):
+def test_a_dry_run_lists_the_papers_protocol(cli, paper, experiments, runs):
     summary = json.loads(cli("reproduce", paper, "--dry-run", "--json")[1])
-    assert (len(summary["arms"]), summary["runs_left"]) == (arms, arms * runs)
+    assert (len(summary["arms"]), summary["runs_left"]) == (experiments, experiments * runs)
     assert "on one core" in cli("reproduce", paper, "--dry-run")[1]
     assert not list(Path().iterdir())
 
@@ -51,10 +50,10 @@ def test_results_need_only_their_small_files(cli):
     assert json.loads(cli(*line, *small, "--json")[1]) == first
     assert (Path("out/results.md").read_text(), Path("out/studies").exists()) == (page, False)
     assert "from other settings" in cli(*line)[2]
-    assert "no arm's name" in cli(*line[:2], "--only", "nothing", "--dry-run")[2]
+    assert "no experiment's name" in cli(*line[:2], "--only", "nothing", "--dry-run")[2]
 
 
-def test_a_deep_arm_gets_its_diagnostics_and_curves():
+def test_a_deep_experiment_gets_its_diagnostics_and_curves():
     short = {"steps": 1100, "validation_episodes": 1, "test_episodes": 1}
     only = ["minatar/Breakout/asymmetric-both", "minatar/Breakout/relu"]
     relu, both = sw.reproduce(
@@ -91,19 +90,19 @@ def test_verdicts_follow_their_rules():
         "undecided",
         "not run",
     ]
-    arm = Arm("a", "a", {}, 3, 1, published=(-100, 1))
+    experiment = PaperExperiment("a", "a", {}, 3, 1, published=(-100, 1))
     for scores, verdict in (
         ([-104, -105, -106], ["-5%", "holds"]),
         ([-110, -111, -112], ["-11%", "does not hold"]),
     ):
-        lone = Outcome(arm, [{"score": scores[1], "returns": scores}], [])
+        lone = Outcome(experiment, [{"score": scores[1], "returns": scores}], [])
         assert verdicts.against_published(lone, lone.samples(), 31) == verdict
     pairs = [[(2, 1), (3, 1)], [(2, 1), (1, 1)], [(1, 2)], []]
     found = [verdicts.throughout("", "", each).verdict for each in pairs]
     assert found == ["holds", "undecided", "does not hold", "not run"]
 
 
-def test_a_whole_name_picks_one_arm_and_a_shorter_run_takes_less_time():
+def test_a_whole_name_picks_one_experiment_and_a_shorter_run_takes_less_time():
     def dry(only, **options):
         return sw.reproduce("ternary-dqn", only=only, dry_run=True, **options).summary()
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from spikewright.studies import statistics
-from spikewright.studies.tables import Grid
+from spikewright.studies.tables import TextTable
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -75,6 +75,6 @@ def test_an_interval_covers_the_true_mean_about_as_often_as_it_says(seeds):
 
 
 def test_a_label_stays_text_in_markdown_and_latex():
-    grid = Grid("Scores", ["name", "mean"], [["<b>a_b|c</b> \\input{x} 5%", "-1 ± 2"]])
+    grid = TextTable("Scores", ["name", "mean"], [["<b>a_b|c</b> \\input{x} 5%", "-1 ± 2"]])
     assert r"| \<b\>a\_b\|c\</b\> \\input{x} 5% | -1 ± 2 |" in grid.markdown()
     assert r"\textbackslash{}input\{x\} 5\% & $-$1 $\pm$ 2 \\" in grid.latex()

@@ -154,7 +154,7 @@ def test_a_failed_run_is_shown_and_a_study_can_grow():
     }
     with pytest.warns(UserWarning, match="4 of the runs failed.*jammed"):
         summary = sw.compare(Sign, quick(), **choices, seeds=2, out="study").summary()
-    assert [(cell["runs"], cell["failed"]) for cell in summary["cells"]] == [(2, 0)] * 2 + [
+    assert [(each["runs"], each["failed"]) for each in summary["cells"]] == [(2, 0)] * 2 + [
         (0, 2)
     ] * 2
     assert "too few seeds" in summary["note"]
@@ -165,7 +165,7 @@ def test_a_failed_run_is_shown_and_a_study_can_grow():
     with pytest.warns(UserWarning, match="8 of the runs failed"):
         summary = sw.compare(Sign, quick(), **choices, seeds=4, out="study").summary()
     assert before.items() <= results().items()
-    (test,), (first, second) = summary["tests"], (cell["scores"] for cell in summary["cells"][:2])
+    (test,), (first, second) = summary["tests"], (each["scores"] for each in summary["cells"][:2])
     exact = stats.mannwhitneyu(*np.round([first, second], 9), method=stats.PermutationMethod())
     assert test["p"] == pytest.approx(exact.pvalue)
     assert first[3] == sw.train(Sign, quick(generations=1), neuron=Local(), seed=3).score
@@ -274,7 +274,7 @@ def test_every_task_and_preset_gets_the_shared_settings():
     study = sw.compare(
         "CartPole-v1", method, vary=vary, env_kwargs=short, seeds=1, workers=1, out="study"
     )
-    assert [cell["mean"] for cell in study.summary()["cells"]] == [3, 3, -3, -3]
+    assert [each["mean"] for each in study.summary()["cells"]] == [3, 3, -3, -3]
 
 
 def test_a_function_cannot_pass_for_another_task():

@@ -20,8 +20,9 @@ def write(docs: Path) -> None:
     for paper in PAPERS:
         protocol = protocol_of(paper)
         outcomes = outcomes_in(ROOT, protocol)
-        assert [each.arm for each in outcomes.values()] == protocol.arms, "results are out of date"
-        parts.append(page.markdown(paper, protocol, outcomes, docs / "figures", "figures"))
+        as_run = [each.experiment for each in outcomes.values()]
+        assert as_run == protocol.experiments, "results are out of date"
+        parts.append(page.markdown(paper, protocol, outcomes, docs))
     (docs / "results.md").write_text("\n".join(parts), encoding="utf-8")
 
 

@@ -1,128 +1,53 @@
-"""Each command reads its options, calls its Python twin and prints the result."""
+"""The commands, each as the options that it hands to its Python twin."""
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 import spikewright as sw
-from spikewright.cli import studies
-from spikewright.cli.options import (
-    AgentPath,
-    Assignments,
-    DecoderName,
-    EncoderName,
-    Encoding,
-    Group,
-    Ignored,
-    Imports,
-    Json,
-    MethodName,
-    NeuronName,
-    OtherTask,
-    Preset,
-    Seed,
-    Target,
-    TaskName,
-    Threads,
-    Written,
-    choices,
-    form,
-)
-from spikewright.cli.output import layers, run, show
+from spikewright.cli import assignments, options, output
+from spikewright.cli.app import app as app
+from spikewright.cli.app import command
+from spikewright.cli.options import AgentPath, OtherTask, Threads
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None)
-
-Tensorboard = Annotated[bool, Option("--tensorboard", help="Log the metrics to DIR/tensorboard.")]
+_VIDEO = Path("play.mp4")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"spikewright {sw.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Train spiking neural networks to act and to classify."""
-
-
-@app.command()
+@command(options.experiment)
 def train(
-    task: TaskName,
-    method: MethodName = None,
-    preset: Preset = None,
-    neuron: NeuronName = None,
-    encoder: EncoderName = None,
-    decoder: DecoderName = None,
-    target: Target = None,
-    ignore: Ignored = None,
-    group: Group = None,
-    encoding: Encoding = None,
-    settings: Assignments = None,
-    seed: Seed = None,
     threads: Threads = None,
     out: Annotated[
         Path | None, Option(help="The run folder; a new one under runs/ by default.")
     ] = None,
-    tensorboard: Tensorboard = False,
-    imports: Imports = None,
-    as_json: Json = False,
+    tensorboard: options.Tensorboard = False,
 ) -> None:
     """Train an agent, and score it on test episodes or rows."""
-    chosen = choices(locals())
-    show(
-        lambda: sw.train(**chosen, threads=threads, out=out, tensorboard=tensorboard),
-        imports,
-        as_json,
-    )
 
 
-@app.command()
+@command()
 def resume(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
-    task: OtherTask = None,
+    path: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    env: OtherTask = None,
     threads: Threads = None,
-    tensorboard: Tensorboard = False,
-    imports: Imports = None,
-    as_json: Json = False,
+    tensorboard: options.Tensorboard = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    show(
-        lambda: sw.resume(folder, env=task, threads=threads, tensorboard=tensorboard),
-        imports,
-        as_json,
-    )
 
 
-@app.command()
+@command(options.reading_or_env)
 def evaluate(
     agent: AgentPath,
     episodes: Annotated[int, Option(help="Test episodes to play.")] = 100,
     seed: Annotated[int, Option(help="Picks the episodes.")] = 0,
-    task: OtherTask = None,
+    env: OtherTask = None,
     all_rows: Annotated[
         bool, Option("--all-rows", help="Of that table, score rows that the agent has seen too.")
     ] = False,
-    encoding: Encoding = None,
-    settings: Written = None,
     threads: Threads = None,
-    imports: Imports = None,
-    as_json: Json = False,
 ) -> None:
     """Score an agent in the real environment, or on a table's test rows."""
-    written: dict[str, Any] = form(encoding, settings, with_env=True) | {"all_rows": all_rows}
-    show(
-        lambda: sw.evaluate(agent, episodes, seed, env=task, threads=threads, **written),
-        imports,
-        as_json,
-    )
 
 
 @app.command()
@@ -135,72 +60,52 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column for each class.")
     ] = False,
-    encoding: Encoding = None,
-    settings: Written = None,
-    imports: Imports = None,
+    encoding: options.Encoding = None,
+    settings: options.Reading = None,
+    imports: options.Imports = None,
 ) -> None:
     """Print a label for each row of a table, as CSV."""
-    written = form(encoding, settings)
-    predictions = run(lambda: sw.predict(agent, file, keep=keep or (), **written), imports)
+    with output.working(imports):
+        labels = sw.predict(agent, file, keep=keep or (), **options.reading(encoding, settings))
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    predictions.write_csv(sys.stdout, probabilities)
+    labels.write_csv(sys.stdout, probabilities)
 
 
-@app.command()
-def inspect(
-    agent: AgentPath, task: OtherTask = None, imports: Imports = None, as_json: Json = False
-) -> None:
+@command()
+def inspect(agent: AgentPath, env: OtherTask = None) -> None:
     """Show an agent's size, activity and cost per decision."""
-    show(lambda: sw.inspect(agent, env=task), imports, as_json)
 
 
-@app.command()
-def diagnose(
-    agent: AgentPath, task: OtherTask = None, imports: Imports = None, as_json: Json = False
-) -> None:
-    """Measure a deep agent's potentials, entropy and gradient bias, layer by layer."""
-    show(lambda: sw.diagnose(agent, env=task), imports, as_json, layers)
+@command(lines=output.layers)
+def diagnose(agent: AgentPath, env: OtherTask = None) -> None:
+    """Measure an agent's potentials, entropy and gradient bias, layer by layer."""
 
 
-@app.command()
+@command()
 def watch(
     agent: AgentPath,
-    out: Annotated[Path, Option("--out", "-o", help="An .mp4, .webm or .gif file.")] = Path(
-        "play.mp4"
-    ),
+    out: Annotated[Path, Option("--out", "-o", help="An .mp4, .webm or .gif file.")] = _VIDEO,
     seed: Annotated[int, Option(help="Picks the episode.")] = 0,
     steps: Annotated[int, Option(help="The most decisions to film.")] = 1000,
     fps: Annotated[int | None, Option(help="By default, the environment's own rate.")] = None,
-    task: OtherTask = None,
-    imports: Imports = None,
-    as_json: Json = False,
+    env: OtherTask = None,
 ) -> None:
     """Film an agent playing, beside its spikes."""
-    show(lambda: sw.watch(agent, out, seed=seed, steps=steps, fps=fps, env=task), imports, as_json)
 
 
-@app.command()
+@command()
 def prune(
     agent: AgentPath,
     out: Annotated[Path, Option("--out", "-o", help="A new file for the pruned agent.")],
     tolerance: Annotated[float, Option(help="Validation score that may be lost.")] = 0.0,
     episodes: Annotated[int | None, Option(help="Validation episodes behind each removal.")] = None,
-    task: OtherTask = None,
+    env: OtherTask = None,
     threads: Threads = None,
-    imports: Imports = None,
-    as_json: Json = False,
 ) -> None:
     """Remove synapses while the validation score holds."""
-    show(
-        lambda: sw.prune(
-            agent, out, tolerance=tolerance, episodes=episodes, env=task, threads=threads
-        ),
-        imports,
-        as_json,
-    )
 
 
-@app.command()
+@command()
 def export(
     agent: AgentPath,
     out: Annotated[Path, Option("--out", "-o", help="A folder for C, or a file for NIR.")],
@@ -219,27 +124,51 @@ def export(
     time_step: Annotated[
         float | None, Option(help="NIR's, in seconds: 0.001, or 0.0001 for nir-snntorch.")
     ] = None,
-    task: OtherTask = None,
-    imports: Imports = None,
-    as_json: Json = False,
+    env: OtherTask = None,
 ) -> None:
     """Write an agent as C for a microcontroller, or as a NIR graph."""
-    scoring = {"max_loss": max_loss, "accept_loss": accept_loss, "episodes": episodes, "env": task}
-    options: dict[str, Any] = {
-        "integer": integer,
-        "prefix": prefix,
-        "time_step": time_step,
-        **scoring,
-    }
-    show(lambda: sw.export(agent, out, to, **options), imports, as_json)
 
 
-app.command()(studies.tune)
-app.command()(studies.compare)
-app.command()(studies.reproduce)
+@command(options.experiment, options.tuning, options.compute, lines=output.study)
+def tune(trials: Annotated[int, Option(help="Runs to try.")] = 100) -> None:
+    """Search for the best settings, and write them as an experiment file."""
 
 
-@app.command()
+@command(options.experiment, options.tuning, options.compute, lines=output.study)
+def compare(
+    vary: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="A setting, or task, and its values.")
+    ] = None,
+    seeds: Annotated[int, Option(help="Runs of each combination.")] = 10,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="KEY=A", help="The value that counts as 100%; by default the first."),
+    ] = None,
+    trials: Annotated[int, Option(help="Tune each combination first, with this many runs.")] = 0,
+) -> options.Arguments:
+    """Train every combination of some settings with several seeds, and test the differences."""
+    read = {"vary": assignments.variations(vary), "baseline": assignments.baseline(baseline)}
+    return read | {"seeds": seeds, "trials": trials}
+
+
+@command(options.compute, lines=output.reproduction)
+def reproduce(
+    paper: Annotated[str, Argument(metavar="PAPER", help="neuron-coding or ternary-dqn.")],
+    out: Annotated[Path | None, Option(help="The same command goes on in this folder.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Experiments whose name holds this; * is any text."),
+    ] = None,
+    seeds: Annotated[int | None, Option(help="Runs of each, in place of the paper's.")] = None,
+    trials: Annotated[int | None, Option(help="Tuning trials, in place of the paper's.")] = None,
+    settings: options.Assignments = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the work and its time.")] = False,
+) -> options.Arguments:
+    """Run a paper's experiments, and give our figures beside the published ones."""
+    return locals() | {"only": only or (), "settings": assignments.flat(settings)}
+
+
+@command()
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a run or of a study.")],
     out: Annotated[Path | None, Option("--out", "-o", help="DIR/report.html by default.")] = None,
@@ -247,13 +176,6 @@ def report(
         Path | None, Option(help="A folder that gets each figure as a file.")
     ] = None,
     figure_format: Annotated[str, Option("--format", help="Of those: pdf, svg or png.")] = "pdf",
-    task: OtherTask = None,
-    imports: Imports = None,
-    as_json: Json = False,
+    env: OtherTask = None,
 ) -> None:
     """Write one HTML file with the figures and tables of a run or a study."""
-    show(
-        lambda: sw.report(folder, out, figures=figures, figure_format=figure_format, env=task),
-        imports,
-        as_json,
-    )

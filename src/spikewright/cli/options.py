@@ -1,4 +1,4 @@
-"""The options that several commands have."""
+"""The options that several commands have, singly and in groups."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,9 +8,12 @@ from typer import Argument, Option
 from spikewright.cli import assignments
 from spikewright.core.errors import SpikewrightError
 
+Arguments = dict[str, Any]
+"""Keyword arguments for a command's Python twin."""
+
 AgentPath = Annotated[Path, Argument(metavar="AGENT", help="An agent file or a run folder.")]
 Threads = Annotated[int | None, Option(help="Cores to use; all by default. Changes no result.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Tensorboard = Annotated[bool, Option("--tensorboard", help="Log the metrics to DIR/tensorboard.")]
 Imports = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE", help="Import your own environment or neuron first."),
@@ -19,84 +22,90 @@ OtherTask = Annotated[
     str | None, Option("--task", help="A Gymnasium id or a table, in place of the recorded one.")
 ]
 Encoding = Annotated[str | None, Option(help="A text file's, such as cp1250; detected by default.")]
-Written = Annotated[
-    list[str] | None,
-    Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="How to read a table, such as table.decimal or table.sheet; to evaluate, env.KEY too.",
-    ),
-]
+
+_TASKS = (
+    "A Gymnasium id, module:Id, a table's file, iris, wine, breast-cancer, "
+    "or an experiment's TOML file."
+)
+_PRESETS = "A paper's settings: neuron-coding or ternary-dqn."
+_NEURONS = "izhikevich (neat's default), asymmetric (dqn's), cuba-lif, lif, ternary or relu."
+_ENCODERS = (
+    "neat: signed-pair, intervals, single-spike or temporal. dqn: direct, bernoulli or poisson."
+)
+_DECODERS = "neat: voting, first-spike, or rate for continuous actions. dqn: greedy."
+_TARGET = "A table's column to predict; with no header, its number."
+_GROUP = "Rows with one value in it stay in one split."
+_SET = "A setting of the method, or neuron.KEY, encoder.KEY, decoder.KEY, env.KEY or table.KEY."
+_READING = "How to read a table, such as table.decimal or table.sheet; to evaluate, env.KEY too."
+
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET)]
+Reading = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_READING)]
 
 
-TaskName = Annotated[
-    str,
-    Argument(
-        metavar="TASK",
-        help="A Gymnasium id, module:Id, a table's file, iris, wine, breast-cancer, "
-        "or an experiment's TOML file.",
-    ),
-]
-MethodName = Annotated[str | None, Option(help="neat, or dqn (the default for images).")]
-Preset = Annotated[str | None, Option(help="A paper's settings: neuron-coding or ternary-dqn.")]
-NeuronName = Annotated[
-    str | None,
-    Option(help="izhikevich (neat's default), asymmetric (dqn's), cuba-lif, lif, ternary or relu."),
-]
-EncoderName = Annotated[
-    str | None,
-    Option(
-        help="neat: signed-pair, intervals, single-spike or temporal. "
-        "dqn: direct, bernoulli or poisson."
-    ),
-]
-DecoderName = Annotated[
-    str | None,
-    Option(help="neat: voting, first-spike, or rate for continuous actions. dqn: greedy."),
-]
-Target = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="A table's column to predict; with no header, its number."),
-]
-Ignored = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out.")]
-Group = Annotated[
-    str | None, Option(metavar="COLUMN", help="Rows with one value in it stay in one split.")
-]
-Assignments = Annotated[
-    list[str] | None,
-    Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="A setting of the method, or neuron.KEY, encoder.KEY, "
-        "decoder.KEY, env.KEY or table.KEY.",
-    ),
-]
-Seed = Annotated[int | None, Option(help="0 by default.")]
-
-
-def choices(options: dict[str, Any]) -> dict[str, Any]:
-    """From a command's options to the arguments of `sw.train` that make the experiment."""
-    tables = assignments.settings(options["settings"])
-    for part in ("method", "neuron", "encoder", "decoder"):
-        tables[part] |= {} if options[part] is None else {"name": options[part]}
-    tables["table"] |= _given(**{name: options[name] for name in ("ignore", "group", "encoding")})
+def experiment(
+    task: Annotated[str, Argument(metavar="TASK", help=_TASKS)],
+    method: Annotated[str | None, Option(help="neat, or dqn (the default for images).")] = None,
+    preset: Annotated[str | None, Option(help=_PRESETS)] = None,
+    neuron: Annotated[str | None, Option(help=_NEURONS)] = None,
+    encoder: Annotated[str | None, Option(help=_ENCODERS)] = None,
+    decoder: Annotated[str | None, Option(help=_DECODERS)] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help=_TARGET)] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to leave out.")
+    ] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help=_GROUP)] = None,
+    encoding: Encoding = None,
+    settings: Assignments = None,
+    seed: Annotated[int | None, Option(help="0 by default.")] = None,
+) -> Arguments:
+    """What `train`, `tune` and `compare` all take."""
+    tables = assignments.settings(settings)
+    names = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
+    for part, name in names.items():
+        tables[part] |= {} if name is None else {"name": name}
+    tables["table"] |= _given(ignore=ignore, group=group, encoding=encoding)
     tables["env_kwargs"] = tables.pop("env")
-    return tables | {name: options[name] for name in ("task", "preset", "target", "seed")}
+    return tables | {"task": task, "preset": preset, "target": target, "seed": seed}
 
 
-def form(
-    encoding: str | None, settings: list[str] | None, with_env: bool = False
-) -> dict[str, Any]:
+def tuning(
+    out: Annotated[Path, Option(help="The study's folder. The same command goes on in it.")],
+    space: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=RANGE", help="What to tune: LOW..HIGH, LOW..HIGH:log, or A,B,C."),
+    ] = None,
+    in_flight: Annotated[
+        int | None, Option(help="Trials at once; by default 4, or one for each worker.")
+    ] = None,
+    threshold: Annotated[float | None, Option(help="Trials above this score are counted.")] = None,
+) -> Arguments:
+    return locals() | {"space": assignments.space(space)}
+
+
+def compute(
+    workers: Annotated[
+        int | None, Option(help="Local processes; one for each core by default.")
+    ] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    threads: Annotated[int | None, Option(help="Cores for each run. Changes no result.")] = None,
+) -> None:
+    """Where a study's runs are made."""
+
+
+def reading_or_env(encoding: Encoding = None, settings: Reading = None) -> Arguments:
+    return reading(encoding, settings, with_env=True)
+
+
+def reading(encoding: str | None, settings: list[str] | None, with_env: bool = False) -> Arguments:
     """How a table's file is written and, `with_env`, an environment's arguments."""
     tables = assignments.settings(settings)
-    written = tables.pop("table") | _given(
-        encoding=encoding, env_kwargs=with_env and tables.pop("env")
-    )
+    others = _given(encoding=encoding, env_kwargs=with_env and tables.pop("env"))
+    written = tables.pop("table") | others
     if any(tables.values()):
         keys = f"{'env.KEY, ' * with_env}table.separator, table.decimal or another table.KEY"
         raise SpikewrightError(f"--set takes only {keys} here")
     return written
 
 
-def _given(**options: Any) -> dict[str, Any]:
+def _given(**options: Any) -> Arguments:
     return {name: value for name, value in options.items() if value}

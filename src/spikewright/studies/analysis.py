@@ -8,7 +8,7 @@ import numpy as np
 
 from spikewright.studies import statistics
 from spikewright.studies.folder import Record, StudyFolder
-from spikewright.studies.plan import Cell, Plan
+from spikewright.studies.plan import Condition, Plan
 
 Row = dict[str, Any]
 
@@ -17,49 +17,39 @@ _PAIRED_VALUES = 12  # A setting's other values are tested only against its firs
 
 def summarise(study: StudyFolder) -> Row:
     plan, records = study.plan, study.records
-    failed = [
-        {"run": r.name, "error": r.result.error} for r in records if r.result.status == "failed"
-    ]
+    failed = [{"run": r.name, "error": r.result.error} for r in records if not r.result.finished]
     summary: Row = {
         "finished": len(records) - len(failed),
         "failed": len(failed),
-        "pending": len(plan.cells) * (plan.seeds + plan.trials) - len(records),
+        "pending": plan.runs - len(records),
     }
-    seeded, tried = by_cell(study, trials=False), by_cell(study, trials=True)
-    tuning = [_tuning(study, cell, tried[cell.number]) for cell in plan.cells if plan.trials]
+    ending = {"failures": failed, "study": str(study.path)}
+    seeded, tried = study.by_condition("seed"), study.by_condition("trial")
+    tuning = [_tuning(study, each, tried[each.number]) for each in plan.conditions if plan.trials]
     if not plan.seeds:
-        return summary | tuning[0] | {"failures": failed, "study": str(study.path)}
-    cells = [_described(cell, seeded[cell.number]) for cell in plan.cells]
-    _normalise(plan, cells)
-    tests = _tests(plan, cells)
-    summary |= {"cells": cells, "tests": tests, "normalised": _mean_percentages(plan, cells)}
+        return summary | tuning[0] | ending
+    conditions = list(map(_described, plan.conditions, seeded))
+    tests = _tests(plan, conditions)
+    summary |= {"cells": conditions, "tests": tests, "normalised": _normalise(plan, conditions)}
     notes = []
     if any(test["verdict"] == "too few seeds" for test in tests):
         needed = statistics.seeds_needed(len(tests))
-        notes.append(f"too few seeds to tell: these tests need {needed} or more in each cell")
-    if plan.trials and any("balanced_accuracy" in cell for cell in cells):
+        notes.append(f"too few seeds to tell: these tests need {needed} or more per condition")
+    if plan.trials and any("balanced_accuracy" in condition for condition in conditions):
         notes.append(
             "every seed has the test rows that tuning held out, so no spread covers their choice"
         )
     summary |= {"note": "; ".join(notes)} if notes else {}
-    return summary | {"tuning": tuning, "failures": failed, "study": str(study.path)}
+    return summary | {"tuning": tuning} | ending
 
 
-def by_cell(study: StudyFolder, trials: bool) -> list[list[Record]]:
-    groups: list[list[Record]] = [[] for _ in study.plan.cells]
-    for record in study.records:
-        if (record.trial is not None) == trials:
-            groups[record.cell.number].append(record)
-    return groups
-
-
-def _described(cell: Cell, records: list[Record]) -> Row:
-    figures = [record.result.figures for record in records if record.result.status == "finished"]
+def _described(condition: Condition, records: list[Record]) -> Row:
+    figures = [record.result.figures for record in records if record.result.finished]
     scores = [each["score"] for each in figures]
     others = [name for name in (figures[0] if figures else ()) if name != "score"]
     return {
-        "cell": cell.label,
-        "settings": cell.values,
+        "cell": condition.label,
+        "settings": condition.values,
         "runs": len(scores),
         "failed": len(records) - len(scores),
         **statistics.describe(scores),
@@ -69,80 +59,54 @@ def _described(cell: Cell, records: list[Record]) -> Row:
     }
 
 
-def _tuning(study: StudyFolder, cell: Cell, records: list[Record]) -> Row:
-    finished = [record for record in records if record.result.status == "finished"]
+def _tuning(study: StudyFolder, condition: Condition, records: list[Record]) -> Row:
+    finished = [record for record in records if record.result.finished]
     scores, threshold = [r.result.figures["validation"] for r in finished], study.plan.threshold
-    row: Row = {"cell": cell.label} if study.plan.seeds else {}
-    row |= {
-        "trials": len(records),
-        "near_best": statistics.near_best(scores),
-        "threshold": threshold,
-    }
-    row["above_threshold"] = None if threshold is None else sum(s > threshold for s in scores)
+    row: Row = {"cell": condition.label} if study.plan.seeds else {}
+    row |= {"trials": len(records), "near_best": statistics.near_best(scores)}
+    above = None if threshold is None else sum(score > threshold for score in scores)
+    row |= {"threshold": threshold, "above_threshold": above}
     if finished:
-        best = max(finished, key=lambda record: record.result.standing)
-        row |= {
-            "best_trial": best.trial,
-            "validation": max(scores),
-            "score": best.result.figures["score"],
-        }
-        row |= {"best": best.settings, "experiment": str(study.best_file(cell))}
+        best = max(finished, key=lambda record: record.result.rank)
+        row |= {"best_trial": best.number, "validation": max(scores)}
+        row |= {"score": best.result.figures["score"], "best": best.settings}
+        row["experiment"] = str(study.best_file(condition))
     return row
 
 
-def _alike_but_for(key: str, cells: list[Row]) -> list[list[Row]]:
+def _alike_but_for(key: str, conditions: list[Row]) -> list[list[Row]]:
     groups = defaultdict(list)
-    for cell in cells:
-        groups[tuple(value for own, value in cell["settings"].items() if own != key)].append(cell)
+    for each in conditions:
+        groups[tuple(value for own, value in each["settings"].items() if own != key)].append(each)
     return list(groups.values())
 
 
-def _normalise(plan: Plan, cells: list[Row]) -> None:
-    if plan.reference is None:
-        return
-    key, value = plan.reference
-    for group in _alike_but_for(key, cells):
-        (baseline,) = (cell["mean"] for cell in group if cell["settings"][key] == value)
-        for cell in group:
-            if baseline is not None and cell["mean"] is not None:
-                cell["percent"] = statistics.percent_of(cell["mean"], baseline)
+def _normalise(plan: Plan, conditions: list[Row]) -> dict[str, float | None]:
+    """Give each condition its percentage of the baseline.
 
-
-def _mean_percentages(plan: Plan, cells: list[Row]) -> dict[str, float | None]:
-    """Over the other settings, such as the games in the Q-learning paper's Table 5."""
+    The result is their mean over the other settings, such as the Q-learning paper's games.
+    """
     if plan.reference is None:
         return {}
-    key, shares = plan.reference[0], defaultdict(list)
-    for cell in cells:
-        shares[f"{key}={cell['settings'][key]}"].append(cell["percent"])
+    (key, value), shares = plan.reference, defaultdict(list)
+    for group in _alike_but_for(key, conditions):
+        (baseline,) = (each["mean"] for each in group if each["settings"][key] == value)
+        for each in group:
+            if baseline is not None and each["mean"] is not None:
+                each["percent"] = statistics.percent_of(each["mean"], baseline)
+            shares[f"{key}={each['settings'][key]}"].append(each["percent"])
     return {name: None if None in own else float(np.mean(own)) for name, own in shares.items()}
 
 
-def _tests(plan: Plan, cells: list[Row]) -> list[Row]:
-    """Between the cells that differ in one setting. Different tasks are never compared."""
+def _tests(plan: Plan, conditions: list[Row]) -> list[Row]:
+    """Between the conditions that differ in one setting. Different tasks are never compared."""
     pairs: list[tuple[Row, Row]] = []
     for key in (key for key in plan.vary if key != "task"):
-        for group in _alike_but_for(key, [cell for cell in cells if cell["runs"]]):
+        for group in _alike_but_for(key, [each for each in conditions if each["runs"]]):
             few = len(group) <= _PAIRED_VALUES
             pairs += combinations(group, 2) if few else ((group[0], each) for each in group[1:])
-    results = [
-        statistics.mann_whitney(first["scores"], second["scores"], len(pairs))
-        for first, second in pairs
+    samples = [(first["scores"], second["scores"]) for first, second in pairs]
+    return [
+        {"first": first["cell"], "second": second["cell"], **test}
+        for (first, second), test in zip(pairs, statistics.compare_pairs(samples), strict=True)
     ]
-    adjusted, tests = statistics.holm([result["p"] for result in results]), []
-    for (first, second), result, p in zip(pairs, results, adjusted, strict=True):
-        verdict = "no difference shown"
-        if not statistics.can_tell(first["runs"], second["runs"], len(pairs)):
-            verdict = "too few seeds"
-        elif p < statistics.LEVEL:
-            verdict = "first is higher" if result["effect"] > 0 else "second is higher"
-        tests.append(
-            {
-                "first": first["cell"],
-                "second": second["cell"],
-                **result,
-                "p_holm": p,
-                "verdict": verdict,
-            }
-        )
-    return tests

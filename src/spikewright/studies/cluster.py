@@ -23,10 +23,10 @@ _VERSION: str = sys.modules["spikewright"].__version__
 
 
 class ClusterPool:
-    def __init__(self, compute: Compute, luggage: bytes) -> None:
+    def __init__(self, compute: Compute, payload: bytes) -> None:
         self._dask: Any = import_extra("distributed", "cluster")
         self._address, self._threads = compute.cluster, compute.threads or 1
-        self._luggage = luggage
+        self._payload = payload
         self._running: dict[str, tuple[Job, Any]] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._workers: set[str] = set()
@@ -57,7 +57,7 @@ class ClusterPool:
         table = Path(source.task).read_bytes() if is_file else None
         content = hashlib.sha256(repr(job).encode() + (table or b""))
         key = f"spikewright-{content.hexdigest()[:32]}"
-        arguments = pickle.dumps((job, self._luggage, self._threads, table))
+        arguments = pickle.dumps((job, self._payload, self._threads, table))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             future = self._client.submit(_guarded(_VERSION), arguments, key=key)

@@ -37,11 +37,9 @@ def tune(
     `space` gives each setting a range (low, high), a range (low, high, "log"), or a list of values.
     `choices` are those of `train`. `in_flight` trials are drawn before the first of them is known.
     """
-    plan = {"trials": trials, "space": space, "in_flight": in_flight, "threshold": threshold}
-    compute = Compute(workers=workers, cluster=cluster, threads=threads)
     if not trials:
         raise SpikewrightError("tuning needs 1 trial or more")
-    return _carry_out(task, method, choices, plan, out, compute, progress)
+    return _run_study(**locals())
 
 
 def compare(
@@ -67,27 +65,21 @@ def compare(
     With `trials`, each combination is tuned first, as by `tune`. Scores are also given as a share
     of those of the `baseline`, which by default is the first value of the first setting.
     """
-    plan = {"trials": trials, "space": space, "in_flight": in_flight, "threshold": threshold}
-    compute = Compute(workers=workers, cluster=cluster, threads=threads)
     if not seeds:
         raise SpikewrightError("a comparison needs 1 seed or more")
-    varied = {
+    vary = {
         key: ["none" if v is None else v for v in values] if isinstance(values, list) else values
         for key, values in plain(vary or {}).items()
     }
-    plan |= {"vary": varied, "seeds": seeds, "baseline": plain(baseline or {})}
-    return _carry_out(task, method, choices, plan, out, compute, progress)
+    baseline = plain(baseline or {})
+    return _run_study(**locals())
 
 
-def _carry_out(
-    task: TaskLike,
-    method: Any,
-    choices: dict[str, Any],
-    plan: dict[str, Any],
-    out: str | os.PathLike[str],
-    compute: Compute,
-    progress: bool,
+def _run_study(
+    task: TaskLike, method: Any, choices: Draft, out: Any, progress: bool, **plan: Any
 ) -> Study:
+    """It takes the arguments of `tune` or `compare` by their names."""
+    compute = Compute(**{name: plan.pop(name) for name in Compute.model_fields})
     # Not at the top, since every worker imports this package and needs neither.
     require_extra("study", "scipy", "optuna")
     from spikewright.studies import coordinator
@@ -97,5 +89,5 @@ def _carry_out(
         raise SpikewrightError("a study cannot record these env_kwargs; set them in a function")
     factory = task if callable(task) else None
     folder = storage.user_path(out).absolute()
-    coordinator.carry_out({folder: Plan(base=base, **plan)}, factory, compute, progress)
+    coordinator.run_studies({folder: Plan(base=base, **plan)}, factory, compute, progress)
     return Study(folder)

@@ -12,7 +12,7 @@ from spikewright.studies.folder import StudyWriter, earlier_plan
 from spikewright.studies.jobs import Job, Result
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute, LocalPool, Pool
-from spikewright.studies.runner import Campaign
+from spikewright.studies.runner import ConditionRunner
 from spikewright.studies.study import Study
 from spikewright.studies.tables import write_tables
 from spikewright.tasks.source import Factory
@@ -22,7 +22,7 @@ from spikewright.training.terminal import counter
 _LEAST_IN_FLIGHT = 4
 
 
-def carry_out(
+def run_studies(
     plans: dict[Path, Plan],
     factory: Factory | None,
     compute: Compute,
@@ -31,17 +31,15 @@ def carry_out(
 ) -> None:
     """The studies in these folders share the workers, and the earlier ones come first."""
     with ExitStack() as held:
-        checked = [
-            _check(folder, plan, Resolver(factory, threads=1)) for folder, plan in plans.items()
-        ]
-        pool = held.enter_context(closing(_pool(compute, jobs.luggage(factory))))
+        checked = [_check(folder, plan, factory) for folder, plan in plans.items()]
+        pool = held.enter_context(closing(_pool(compute, jobs.payload_of(factory))))
         queues = []
-        for folder, (plan, campaigns, digests) in zip(plans, checked, strict=True):
-            in_flight = plan.in_flight or max(_LEAST_IN_FLIGHT, -(-pool.size // len(campaigns)))
+        for folder, (plan, runners, digests) in zip(plans, checked, strict=True):
+            in_flight = plan.in_flight or max(_LEAST_IN_FLIGHT, -(-pool.size // len(runners)))
             plan = plan.model_copy(update={"in_flight": in_flight})
-            behaviours = {key: own for each in campaigns for key, own in each.behaviours.items()}
+            behaviours = {key: own for each in runners for key, own in each.behaviours.items()}
             writer = held.enter_context(StudyWriter.open(folder, plan, digests, behaviours))
-            queues.append(_Queue(writer, campaigns))
+            queues.append(_Queue(writer, runners))
         try:
             _dispatch(queues, pool, progress, on_finish)
         except KeyboardInterrupt:
@@ -53,51 +51,51 @@ def carry_out(
 
 
 class _Queue:
-    """A study's cells take turns, so that one that is cut short has about as many runs of each."""
+    """Conditions take turns, so that a study that is cut short has about as many runs of each."""
 
-    def __init__(self, writer: StudyWriter, campaigns: list[Campaign]) -> None:
-        self.writer, self.campaigns = writer, campaigns
-        self.turns = OrderedDict.fromkeys(range(len(campaigns)))
-        self.total = self.left = len(campaigns) * (writer.plan.seeds + writer.plan.trials)
+    def __init__(self, writer: StudyWriter, runners: list[ConditionRunner]) -> None:
+        self.writer, self.runners = writer, runners
+        self.turns = OrderedDict.fromkeys(range(len(runners)))
+        self.total = self.left = writer.plan.runs
         self.failures: list[str] = []
 
     def next_job(self) -> Job | None:
         while self.turns:
-            cell, _ = self.turns.popitem(last=False)
-            if job := self.campaigns[cell].next_job(self.writer):
-                self.turns[cell] = None
+            condition, _ = self.turns.popitem(last=False)
+            if job := self.runners[condition].next_job(self.writer):
+                self.turns[condition] = None
                 return job
         return None
 
     def known_result(self, job: Job) -> Result | None:
-        if obstacle := self.campaigns[job.cell].obstacle(job):
-            self.writer.record(job, obstacle)
-        return obstacle or self.writer.standing_result(job)
+        if blocked := self.runners[job.condition].blocked(job):
+            self.writer.record(job, blocked)
+        return blocked or self.writer.final_result(job)
 
     def note(self, job: Job, result: Result) -> None:
-        self.campaigns[job.cell].note(job, result, self.writer)
-        self.turns[job.cell], self.left = None, self.left - 1
-        if result.status == "failed":
+        self.runners[job.condition].note(job, result, self.writer)
+        self.turns[job.condition], self.left = None, self.left - 1
+        if not result.finished:
             self.failures.append(f"{job.name}: {result.error}")
 
 
 def _check(
-    folder: Path, plan: Plan, resolver: Resolver
-) -> tuple[Plan, list[Campaign], dict[str, str]]:
+    folder: Path, plan: Plan, factory: Factory | None
+) -> tuple[Plan, list[ConditionRunner], dict[str, str]]:
     if earlier := earlier_plan(folder):
         plan = plan.continuing(earlier, folder)
-    with resolver:
-        campaigns = [Campaign(folder, plan, cell, resolver) for cell in plan.cells]
+    with Resolver(factory, threads=1) as resolver:
+        runners = [ConditionRunner(folder, plan, each, resolver) for each in plan.conditions]
     threshold = resolver.usual_threshold if plan.threshold is None else plan.threshold
-    return plan.model_copy(update={"threshold": threshold}), campaigns, resolver.digests
+    return plan.model_copy(update={"threshold": threshold}), runners, resolver.digests
 
 
-def _pool(compute: Compute, luggage: bytes) -> Pool:
+def _pool(compute: Compute, payload: bytes) -> Pool:
     if compute.cluster is None:
-        return LocalPool(compute, luggage)
+        return LocalPool(compute, payload)
     from spikewright.studies.cluster import ClusterPool
 
-    return ClusterPool(compute, luggage)
+    return ClusterPool(compute, payload)
 
 
 def _dispatch(
@@ -108,7 +106,7 @@ def _dispatch(
 
         def take_in(job: Job, result: Result) -> None:
             homes[job.study].note(job, result)
-            count(result.status == "failed")
+            count(not result.finished)
             for message in sorted(set(result.warnings) - warned):
                 warned.add(message)
                 warnings.warn(f"{job.name}: {message}", stacklevel=1)

@@ -5,36 +5,31 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies.jobs import Job, Result
-from spikewright.studies.plan import Cell, Plan
+from spikewright.studies.plan import Condition, Kind, Plan
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.training.experiment import Experiment
 from spikewright.training.run.creating import locked
 
 FORMAT_VERSION = 2
 STUDY_FILE = "study.json"
-RESULT_FILES = (
-    "summary.json",
-    "tables.md",
-    "tables.tex",
-    "runs.csv",
-    "trials.csv",
-    "cells.csv",
-    "tests.csv",
-)
+_CSV_FILES = "runs.csv", "trials.csv", "cells.csv", "tests.csv"
+RESULT_FILES = "summary.json", "tables.md", "tables.tex", *_CSV_FILES
 
 
 class Record(NamedTuple):
     name: str
     """The run's folder, within the study's."""
-    cell: Cell
-    seed: int | None
-    trial: int | None
+    condition: Condition
+    kind: Kind
+    number: int
+    """The seed, or the trial's number."""
     result: Result
     settings: dict[str, Any]
     """What tuning drew."""
@@ -55,26 +50,23 @@ class StudyFolder:
 
     @cached_property
     def records(self) -> list[Record]:
-        """Of the runs that have ended, cell by cell."""
-        plan, records = self.plan, []
-        seeds = range(plan.seed, plan.seed + plan.seeds)
-        for cell in plan.cells:
-            for seed, trial in [
-                *((None, n) for n in range(plan.trials)),
-                *((n, None) for n in seeds),
-            ]:
-                name = (
-                    cell.name("seed", seed) if seed is not None else cell.name("trial", trial or 0)
-                )
-                if result := _result(self.path, name):
-                    drawn = (
-                        {} if trial is None else _read(self.path / f"{name}.settings.json", dict)
-                    )
-                    records.append(Record(name, cell, seed, trial, result, drawn))
+        """Of the runs that have ended, condition by condition."""
+        records = []
+        for condition, (kind, number) in product(self.plan.conditions, self.plan.schedule):
+            if result := _result(self.path, name := condition.name(kind, number)):
+                drawn = {} if kind == "seed" else _read(self.path / f"{name}.settings.json", dict)
+                records.append(Record(name, condition, kind, number, result, drawn))
         return records
 
-    def best_file(self, cell: Cell) -> Path:
-        return self.path / ("best.toml" if not self.plan.seeds else f"best-{cell.slug}.toml")
+    def by_condition(self, kind: Kind) -> list[list[Record]]:
+        groups: list[list[Record]] = [[] for _ in self.plan.conditions]
+        for record in self.records:
+            if record.kind == kind:
+                groups[record.condition.number].append(record)
+        return groups
+
+    def best_file(self, condition: Condition) -> Path:
+        return self.path / ("best.toml" if not self.plan.seeds else f"best-{condition.slug}.toml")
 
 
 class StudyWriter:
@@ -84,11 +76,8 @@ class StudyWriter:
         self.plan, self._study = plan, StudyFolder(folder)
         self.folder = folder
         # A failed trial has steered those after it, unless all have failed.
-        self._settled = {
-            record.cell.number
-            for record in (self._study.records if plan.trials else ())
-            if record.result.status == "finished"
-        }
+        records = self._study.records if plan.trials else ()
+        self._settled = {each.condition.number for each in records if each.result.finished}
 
     @classmethod
     @contextmanager
@@ -115,11 +104,11 @@ class StudyWriter:
                 (folder / name).unlink(missing_ok=True)
             yield cls(folder, plan)
 
-    def standing_result(self, job: Job) -> Result | None:
+    def final_result(self, job: Job) -> Result | None:
         """An earlier one, unless the run failed and is worth another try."""
         result = _result(self.folder, job.name)
-        is_final = job.trial is not None and job.cell in self._settled
-        return result if result and (result.status == "finished" or is_final) else None
+        is_final = job.trial is not None and job.condition in self._settled
+        return result if result and (result.finished or is_final) else None
 
     def record(self, job: Job, result: Result) -> None:
         _write(self.folder / f"{job.name}.json", result.describe())
@@ -130,8 +119,8 @@ class StudyWriter:
             _write(file, draw())
         return _read(file, dict)  # type: ignore[no-any-return]
 
-    def record_best(self, cell: Cell, experiment: Experiment) -> None:
-        storage.write_atomically(self._study.best_file(cell), experiment.to_toml().encode())
+    def record_best(self, condition: Condition, experiment: Experiment) -> None:
+        storage.write_atomically(self._study.best_file(condition), experiment.to_toml().encode())
 
 
 def earlier_plan(folder: Path) -> Plan | None:

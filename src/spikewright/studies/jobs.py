@@ -13,6 +13,7 @@ import cloudpickle
 import gymnasium
 
 from spikewright.agents import costs
+from spikewright.agents.evaluation import inspect
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Named, Settings
 from spikewright.tasks.source import Factory, portable
@@ -22,6 +23,14 @@ from spikewright.training.loop import Listeners
 from spikewright.training.resolving import Resolver
 from spikewright.training.run.folder import Run, is_run
 
+RUN_FIGURES = (
+    "score",
+    "champion_score",
+    "balanced_accuracy",
+    "logistic_accuracy",
+    "steps",
+    "seconds",
+)
 _ALONE = threading.Lock()  # PyTorch's settings are the whole process's.
 
 
@@ -29,7 +38,7 @@ class Job(NamedTuple):
     study: Path
     name: str
     """Its folder within the study's."""
-    cell: int
+    condition: int
     draft: Draft
     trial: int | None = None
 
@@ -41,7 +50,11 @@ class Result(Settings):
     figures: dict[str, int | float] = {}  # noqa: RUF012 (Pydantic copies it)
 
     @property
-    def standing(self) -> tuple[float, float]:
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    @property
+    def rank(self) -> tuple[float, float]:
         """Of a finished trial. A few validation rows often tie, and then the fitness decides."""
         return self.figures["validation"], self.figures["champion_score"]
 
@@ -50,7 +63,7 @@ class Result(Settings):
         return cls(status="failed", error=" ".join(error.split())[:1000])
 
 
-def luggage(factory: Factory | None) -> bytes:
+def payload_of(factory: Factory | None) -> bytes:
     """What the user's program has defined, for a worker that has not run that program."""
     specs = [portable(spec) for spec in gymnasium.registry.values() if _is_the_users(spec)]
     kinds = [kind for kind in Named.all_kinds() if not kind.__module__.startswith("spikewright.")]
@@ -59,13 +72,13 @@ def luggage(factory: Factory | None) -> bytes:
 
 
 def run_in(
-    folder: Path, job: Job, brought: bytes, threads: int, file: Path | None = None
+    folder: Path, job: Job, payload: bytes, threads: int, file: Path | None = None
 ) -> Result:
     """Start the run, or go on with it. `file` is a copy of its table."""
     with _ALONE, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", UserWarning)
         try:
-            with Resolver(_unpack(brought), threads, file) as resolver:
+            with Resolver(_unpack(payload), threads, file) as resolver:
                 if is_run(folder):
                     run = training.go_on(Run(folder, resolver.factory), resolver, Listeners())
                 else:
@@ -84,7 +97,7 @@ def run_in(
 
 
 def run_elsewhere(
-    job: Job, brought: bytes, threads: int, table: bytes | None
+    job: Job, payload: bytes, threads: int, table: bytes | None
 ) -> tuple[Result, dict[str, bytes]]:
     """With no disk in common: the table comes along, and the run's files go back."""
     with tempfile.TemporaryDirectory(prefix="spikewright-") as scratch:
@@ -92,8 +105,8 @@ def run_elsewhere(
         if table is not None:
             file = Path(scratch, f"table{Path(job.draft['task']).suffix}")
             file.write_bytes(table)
-        result = run_in(folder, job, brought, threads, file)
-        finished = folder.iterdir() if result.status == "finished" else ()
+        result = run_in(folder, job, payload, threads, file)
+        finished = folder.iterdir() if result.finished else ()
         return result, {each.name: each.read_bytes() for each in finished if each.is_file()}
 
 
@@ -102,13 +115,8 @@ def is_disk_full(error: Exception) -> bool:
 
 
 def _figures(run: Run) -> dict[str, float]:
-    from spikewright.agents.evaluation import inspect
-
     summary = run.summary() | inspect(run).summary()
-    names = (
-        *("score", "champion_score", "balanced_accuracy", "logistic_accuracy", "steps", "seconds"),
-        *("spikes", "synaptic_operations", *costs.SHOWN),
-    )
+    names = (*RUN_FIGURES, "spikes", "synaptic_operations", *costs.SHOWN)
     return {name: summary[name] for name in names if summary.get(name) is not None}
 
 
@@ -124,8 +132,8 @@ def _packed(thing: Any) -> bytes | None:
 
 
 @lru_cache(maxsize=1)
-def _unpack(brought: bytes) -> Factory | None:
-    factory, packed = cloudpickle.loads(brought)
+def _unpack(payload: bytes) -> Factory | None:
+    factory, packed = cloudpickle.loads(payload)
     for each in packed:
         with suppress(ImportError, AttributeError):
             thing = cloudpickle.loads(each)

@@ -1,4 +1,4 @@
-"""What a study is asked to do: its cells, its seeds and its tuning."""
+"""What a study is asked to do: its conditions, its seeds and its tuning."""
 
 import itertools
 import json
@@ -6,7 +6,7 @@ import math
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -17,9 +17,13 @@ from spikewright.tasks.paths import without_folders
 from spikewright.training.experiment import setting_name
 
 MAX_RUNS = 1_000_000
+_REMEMBERED = "in_flight", "threshold", "baseline"  # Unless they are given again.
+
+Kind = Literal["trial", "seed"]
+"""Of a run: one of tuning, or one that is scored."""
 
 
-class Cell(NamedTuple):
+class Condition(NamedTuple):
     """One combination of the varied settings."""
 
     number: int
@@ -32,8 +36,8 @@ class Cell(NamedTuple):
     def label(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in self.values.items()) or "all runs"
 
-    def name(self, kind: str, number: int) -> str:
-        """The folder of one of its runs, by `seed` or `trial`."""
+    def name(self, kind: Kind, number: int) -> str:
+        """The folder of one of its runs."""
         return f"runs/{self.slug}/{kind}-{number}"
 
 
@@ -41,7 +45,7 @@ class Plan(Settings):
     base: dict[str, Any]
     vary: dict[str, list[Any]] = Field(default_factory=dict)
     seeds: int = Field(0, ge=0)
-    """Runs of each cell, from the experiment's seed up. Tuning alone has none."""
+    """Runs of each condition, from the experiment's seed up. Tuning alone has none."""
     baseline: dict[str, Any] = Field(default_factory=dict)
     trials: int = Field(0, ge=0)
     space: dict[str, Dimension] | None = None
@@ -70,9 +74,8 @@ class Plan(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key, values in self.vary.items():
-            if not values or len(
-                {shown(value).lower().removesuffix(".0") for value in values}
-            ) < len(values):
+            distinct = {shown(value).lower().removesuffix(".0") for value in values}
+            if not values or len(distinct) < len(values):
                 raise SpikewrightError(f"to vary {key}, give it different values, each once")
         if "seed" in self.vary or "seed" in (self.space or ()):
             raise SpikewrightError("the seed is no setting to vary; use --seeds N")
@@ -89,24 +92,35 @@ class Plan(Settings):
                 raise SpikewrightError(
                     f"the baseline must be one of the varied values, not {key}={shown(value)}"
                 )
-        if math.prod(map(len, self.vary.values())) * (self.seeds + self.trials) > MAX_RUNS:
+        if self.runs > MAX_RUNS:
             raise SpikewrightError(f"a study may have up to {MAX_RUNS:,} runs; vary less")
         return self
 
     @cached_property
-    def cells(self) -> list[Cell]:
-        cells, labels = [], {key: _labels(values) for key, values in self.vary.items()}
+    def conditions(self) -> list[Condition]:
+        conditions, labels = [], {key: _labels(values) for key, values in self.vary.items()}
         for number, own in enumerate(itertools.product(*self.vary.values())):
             chosen = dict(zip(self.vary, own, strict=True))
             values = {key: labels[key][shown(value)] for key, value in chosen.items()}
             name = "-".join(map(shown, own) if self.from_format_1 else values.values())
             words = re.sub(r"[^a-z0-9.]+", "-", name.lower())
-            cells.append(Cell(number, values, chosen, f"{number + 1}-{words[:60]}".strip("-.")))
-        return cells
+            slug = f"{number + 1}-{words[:60]}".strip("-.")
+            conditions.append(Condition(number, values, chosen, slug))
+        return conditions
 
     @property
     def seed(self) -> int:
         return int(self.base.get("seed", 0))
+
+    @cached_property
+    def schedule(self) -> list[tuple[Kind, int]]:
+        """The runs of each condition, in order."""
+        trials: list[tuple[Kind, int]] = [("trial", number) for number in range(self.trials)]
+        return trials + [("seed", self.seed + number) for number in range(self.seeds)]
+
+    @property
+    def runs(self) -> int:
+        return math.prod(map(len, self.vary.values())) * (self.seeds + self.trials)
 
     @property
     def reference(self) -> tuple[str, str] | None:
@@ -117,25 +131,16 @@ class Plan(Settings):
 
     def continuing(self, earlier: "Plan", folder: Path) -> Self:
         """This plan as the sequel of a folder's. It may add seeds, or trials that end a study."""
-        ours = self.model_copy(
-            update={
-                name: getattr(earlier, name)
-                for name in ("in_flight", "threshold", "baseline")
-                if getattr(self, name) in (None, {})
-            }
-            | {"from_format_1": earlier.from_format_1}
-        )
+        left_open = [name for name in _REMEMBERED if getattr(self, name) in (None, {})]
+        kept = {name: getattr(earlier, name) for name in (*left_open, "from_format_1")}
+        ours = self.model_copy(update=kept)
         growing = "seeds" if self.seeds and earlier.seeds else "trials"
         for name in ("base", "vary", "seeds", "trials", "space", "in_flight"):
             old, new = getattr(earlier, name), getattr(ours, name)
-            if (
-                new < old
-                if name == growing
-                else new != old or (name == "vary" and [*new] != [*old])
-            ):
-                what = (
-                    "other settings" if name == "base" else f"{name} {earlier.describe().get(name)}"
-                )
+            is_reordered = name == "vary" and [*new] != [*old]
+            if is_reordered or (new < old if name == growing else new != old):
+                was = earlier.describe().get(name)
+                what = "other settings" if name == "base" else f"{name} {was}"
                 raise SpikewrightError(
                     f"{folder} holds a different study, with {what:.200}; "
                     "repeat its command, or choose another folder"

@@ -45,11 +45,11 @@ class Pool(Protocol):
 class LocalPool:
     """Runs train in the study's folder, so one that was cut short goes on from its checkpoint."""
 
-    def __init__(self, compute: Compute, luggage: bytes) -> None:
+    def __init__(self, compute: Compute, payload: bytes) -> None:
         cores = loky.cpu_count()
         self.size = compute.workers or max(1, cores // (compute.threads or 1))
         self._threads = compute.threads or max(1, cores // self.size)
-        self._luggage = luggage
+        self._payload = payload
         # An executor for each worker, since the death of one breaks all that its executor has.
         self._idle: list[Any] = []
         self._running: dict[Future[Result], tuple[Job, Any, int]] = {}
@@ -57,7 +57,7 @@ class LocalPool:
     def submit(self, job: Job, attempt: int = 1) -> None:
         worker = self._idle.pop() if self._idle else self._new_worker()
         try:
-            future = worker.submit(run_in, job.study / job.name, job, self._luggage, self._threads)
+            future = worker.submit(run_in, job.study / job.name, job, self._payload, self._threads)
         except BrokenExecutor:  # It died while idle.
             self.submit(job, attempt)
         else:

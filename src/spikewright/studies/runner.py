@@ -1,8 +1,9 @@
-"""The runs of one cell: its trials, and then its seeds."""
+"""The runs of one condition: its trials, and then its seeds."""
 
 import hashlib
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Table
 from spikewright.studies.folder import StudyWriter
 from spikewright.studies.jobs import Job, Result
-from spikewright.studies.plan import Cell, Plan
+from spikewright.studies.plan import Condition, Plan
 from spikewright.studies.search import Search
 from spikewright.studies.space import usual_space
 from spikewright.tasks.behaviour import Behaviour
@@ -21,22 +22,22 @@ from spikewright.training.resolving import Resolver, draft_of
 _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is not run again.
 
 
-class Campaign:
+class ConditionRunner:
     """Trial n is drawn once trial n - in_flight is known, and from no later one."""
 
-    def __init__(self, folder: Path, plan: Plan, cell: Cell, resolver: Resolver) -> None:
-        self._folder, self._plan, self._cell, self._resolver = folder, plan, cell, resolver
-        self._draft, self._for_trials = _draft_of(plan.base, cell), dict[str, Any]()
+    def __init__(self, folder: Path, plan: Plan, condition: Condition, resolver: Resolver) -> None:
+        self._folder, self._plan, self._resolver = folder, plan, resolver
+        self._condition = condition
+        self._draft, self._for_trials = _draft_of(plan.base, condition), dict[str, Any]()
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
         experiment, task, _ = resolver.resolve(self._draft)
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
         if task.behaviour:
-            name = json.dumps(
-                [experiment.task, self._draft.get("env")], sort_keys=True, default=str
-            )
-            with suppress(SpikewrightError):  # Its runs fail, and leave the other cells be.
+            arguments = self._draft.get("env")
+            name = json.dumps([experiment.task, arguments], sort_keys=True, default=str)
+            with suppress(SpikewrightError):  # Its runs fail, and leave the other conditions be.
                 self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
         self._begun, self._told = 0, 0
         self._settings: dict[int, dict[str, Any]] = {}
@@ -48,9 +49,8 @@ class Campaign:
             # With one split for all, no trial is trained or judged on a later run's test rows.
             split = plan.seed if table.split_seed is None else table.split_seed
             self._draft = assign(self._draft, {"table.split_seed": split})
-            self._for_trials = {
-                "table.validation_share": table.validation_share or Table().validation_share
-            }
+            share = table.validation_share or Table().validation_share
+            self._for_trials = {"table.validation_share": share}
         space = plan.space or usual_space(experiment, self._draft)
         space = {key: each.suited(key, experiment) for key, each in space.items()}
         for key, each in space.items():
@@ -63,28 +63,25 @@ class Campaign:
 
     def next_job(self, writer: StudyWriter) -> Job | None:
         """Nothing, while it waits for a result and once it is done."""
-        plan, cell, number = writer.plan, self._cell, self._begun
+        plan, place = writer.plan, self._begun
         assert plan.in_flight
-        needed = number - plan.in_flight + 1 if number < plan.trials else plan.trials
-        if number == plan.trials + plan.seeds or not self._tell(needed):
+        needed = place - plan.in_flight + 1 if place < plan.trials else plan.trials
+        if place == len(plan.schedule) or not self._tell(needed):
             return None
         self._begun += 1
-        if number >= plan.trials:
-            seed = plan.seed + number - plan.trials
-            return Job(
-                self._folder, cell.name("seed", seed), cell.number, self._tuned() | {"seed": seed}
-            )
-        name = cell.name("trial", number)
+        kind, number = plan.schedule[place]
+        name = self._condition.name(kind, number)
+        job = partial(Job, self._folder, name, self._condition.number)
+        if kind == "seed":
+            return job(self._tuned() | {"seed": number})
         self._settings[number] = writer.settings_of(name, lambda: self._search.ask(number))
         draft = assign(self._draft, self._for_trials | self._settings[number])
-        return Job(
-            self._folder, name, cell.number, draft | {"seed": plan.seed + _TRIAL_SEED}, number
-        )
+        return job(draft | {"seed": plan.seed + _TRIAL_SEED}, number)
 
-    def obstacle(self, job: Job) -> Result | None:
+    def blocked(self, job: Job) -> Result | None:
         """Why a job cannot be run, if it cannot."""
         is_untuned = job.trial is None and self._plan.trials and self._best is None
-        return Result.failure("every trial of its cell failed") if is_untuned else None
+        return Result.failure("every trial of its condition failed") if is_untuned else None
 
     def note(self, job: Job, result: Result, writer: StudyWriter) -> None:
         if job.trial is None:
@@ -94,7 +91,8 @@ class Campaign:
             self._tell(self._plan.trials)
             if self._best:
                 with self._resolver:
-                    writer.record_best(self._cell, self._resolver.resolve(self._tuned()).experiment)
+                    best = self._resolver.resolve(self._tuned()).experiment
+                writer.record_best(self._condition, best)
 
     def _tell(self, count: int) -> bool:
         """Tell the search of the first trials, in order. It says whether they are all known."""
@@ -103,23 +101,23 @@ class Campaign:
             self._told += 1
             if (score := result.figures.get("validation")) is not None:
                 self._search.tell(settings, score)
-                if self._best is None or result.standing > self._best[0]:
-                    self._best = result.standing, settings
+                if self._best is None or result.rank > self._best[0]:
+                    self._best = result.rank, settings
         return self._told >= count
 
     def _tuned(self) -> Draft:
         return assign(self._draft, self._best[1]) if self._best else self._draft
 
 
-def _draft_of(base: Draft, cell: Cell) -> Draft:
-    chosen = dict(cell.chosen)
+def _draft_of(base: Draft, condition: Condition) -> Draft:
+    chosen = dict(condition.chosen)
     for key, family in FAMILIES.items():
-        # A varied neuron, say, drops the parameters of a named one. Only one cell would keep them.
+        # A varied neuron, say, drops the parameters of a named one in all conditions but one.
         name = base.get(key, {}).get("name")
         if key in chosen and name and family.resolve(base[key]) != family.resolve(name):
             raise SpikewrightError(
                 f"the {key} is varied, but is also given as {name} with settings of its own; "
-                "give those settings without the name, so that every cell gets them"
+                "give those settings without the name, so that every condition gets them"
             )
     if "task" in chosen:
         if base.get("from_factory"):

@@ -4,12 +4,7 @@ import bisect
 from typing import Any
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 
 from spikewright.core.seeds import stream
 from spikewright.studies.space import Dimension
@@ -38,9 +33,8 @@ class Search:
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed = int(stream(self._seed, "tuning", number).integers(2**32))
-        study = optuna.create_study(
-            direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed)
-        )
+        sampler = optuna.samplers.TPESampler(seed=seed)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
         optuna.logging.set_verbosity(verbosity)
         shown = {place for _, place in self._best} | set(range(len(self._told))[-_LATEST:])
         study.add_trials(self._trial(*self._told[place]) for place in sorted(shown))
@@ -60,9 +54,10 @@ class Search:
         )
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
     if dimension.values:  # By place, since a value may be a list or a table.
-        return CategoricalDistribution(range(len(dimension.values)))
+        return distributions.CategoricalDistribution(range(len(dimension.values)))
     low, high = dimension.extremes
-    kind = IntDistribution if type(low) is type(high) is int else FloatDistribution
+    is_whole = type(low) is type(high) is int
+    kind = distributions.IntDistribution if is_whole else distributions.FloatDistribution
     return kind(low, high, log=dimension.log)

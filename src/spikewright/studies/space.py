@@ -30,9 +30,8 @@ class Dimension(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         low, high = self.low, self.high
-        if not self.values and (
-            low is None or high is None or low >= high or (self.log and low <= 0)
-        ):
+        rises = low is not None and high is not None and low < high and (low > 0 or not self.log)
+        if not (self.values or rises):
             raise SpikewrightError("a range must rise from LOW to HIGH, above 0 if it is log")
         return self
 
@@ -61,7 +60,7 @@ def usual_space(experiment: Experiment, draft: Draft) -> dict[str, Dimension]:
     ranges, fixed = experiment.method.ranges(), draft.get("method", {})
     space = {key: Dimension.of(span) for key, span in ranges.items() if key not in fixed}
     if not space:
-        raise SpikewrightError("every setting that is usually tuned is fixed here; give a --space")
+        raise SpikewrightError("no setting that is usually tuned is left open here; give a --space")
     if experiment.preset:  # A paper's ranges stand as they are.
         return space
     return {key: each.holding(getattr(experiment.method, key)) for key, each in space.items()}

@@ -105,6 +105,19 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()  # type: ignore[no-any-return]
 
 
+def compare_pairs(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> list[dict[str, Any]]:
+    """A U test of each pair of samples, with its verdict under Holm's correction among them."""
+    tests: list[dict[str, Any]] = [mann_whitney(*pair, len(pairs)) for pair in pairs]
+    for (first, second), test, p in zip(pairs, tests, holm([t["p"] for t in tests]), strict=True):
+        verdict = "no difference shown"
+        if not can_tell(len(first), len(second), len(pairs)):
+            verdict = "too few seeds"
+        elif p < LEVEL:
+            verdict = "first is higher" if test["effect"] > 0 else "second is higher"
+        test |= {"p_holm": p, "verdict": verdict}
+    return tests
+
+
 def can_tell(first: int, second: int, tests: int) -> bool:
     """Whether groups of these sizes that do not even overlap would pass, among so many tests."""
     return 2 * tests / math.comb(first + second, first) < LEVEL

@@ -4,14 +4,16 @@ import io
 import json
 import math
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from spikewright.agents import costs
 from spikewright.core import storage
 from spikewright.core.spreadsheet import write_csv
 from spikewright.studies.analysis import Row
 from spikewright.studies.folder import RESULT_FILES
-from spikewright.studies.plan import shown
+from spikewright.studies.plan import Kind, shown
 from spikewright.studies.study import Study
 from spikewright.tasks.paths import without_folders
 
@@ -27,9 +29,17 @@ _LATEX = {
     "*": "{*}",
     "±": r"$\pm$",
 }
+_TUNING_COLUMNS = {
+    "trials": "Trials",
+    "validation": "Best validation",
+    "score": "Its test score",
+    "near_best": "Near best",
+    "above_threshold": "Above threshold",
+    "threshold": "Threshold",
+}
 
 
-class Grid(NamedTuple):
+class TextTable(NamedTuple):
     """A table for people to read."""
 
     title: str
@@ -37,6 +47,16 @@ class Grid(NamedTuple):
     rows: list[list[str]]
     labels: int = 1
     """How many of its first columns are text."""
+
+    @classmethod
+    def of(cls, title: str, rows: list[Row], labels: int = 1) -> Self:
+        """From rows that map each heading to a value."""
+        cells = [list(map(number, row.values())) for row in rows]
+        return cls(title, list(rows[0]) if rows else [], cells, labels)
+
+    @classmethod
+    def of_values(cls, title: str, heading: str, values: Row) -> Self:
+        return cls.of(title, [{heading: name, "Value": value} for name, value in values.items()])
 
     def markdown(self) -> str:
         rule = ["---" if n < self.labels else "---:" for n in range(len(self.header))]
@@ -49,53 +69,49 @@ class Grid(NamedTuple):
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
         columns = ("l" * self.labels).ljust(len(self.header), "r")
         body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join(
-            [
-                f"% {_latex(self.title)}",
-                rf"\begin{{tabular}}{{{columns}}}",
-                *body,
-                r"\end{tabular}",
-                "",
-            ]
-        )
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]
+        return "\n".join([f"% {_latex(self.title)}", *tabular, ""])
 
 
 def write_tables(study: Study) -> None:
     summary = without_folders(study.summary())
-    shown_grids, note = grids(summary), summary.get("note", "")
-    cells = [_beside(cell["settings"], cell) for cell in summary.get("cells", ())]
+    tables, note = text_tables(summary), summary.get("note", "")
     texts = (
         json.dumps(summary, indent=1),
-        "\n".join([*(grid.markdown() for grid in shown_grids), note]),
-        "\n".join([*(grid.latex() for grid in shown_grids), note and f"% {note}"]),
-        *map(
-            _csv,
-            (
-                _runs(study, trials=False),
-                _runs(study, trials=True),
-                cells,
-                summary.get("tests", []),
-            ),
-        ),
+        "\n".join([*map(TextTable.markdown, tables), note]),
+        "\n".join([*map(TextTable.latex, tables), note and f"% {note}"]),
+        _csv(_runs(study, "seed")),
+        _csv(_runs(study, "trial")),
+        _csv([_beside(each["settings"], each) for each in summary.get("cells", ())]),
+        _csv(summary.get("tests", [])),
     )
     for name, text in zip(RESULT_FILES, texts, strict=True):
         if text:
             storage.write_atomically(study.path / name, text.encode())
 
 
-def grids(summary: Row) -> list[Grid]:
-    found = []
-    if cells := summary.get("cells"):
-        found += [_scores(cells), _tests(summary["tests"]), *_costs(cells)]
-        if len(cells) > len(summary["normalised"]):
-            rows = [[name, _percent(share)] for name, share in summary["normalised"].items()]
-            found.append(Grid("Mean share of the baseline", ["Setting", "Of baseline"], rows))
-    found.append(_tuning(summary.get("tuning", [summary])))
-    best = [[key, number(value)] for key, value in summary.get("best", {}).items()]
-    found.append(Grid("Best settings", ["Setting", "Value"], best))
-    failures = [[each["run"], each["error"]] for each in summary["failures"]]
-    found.append(Grid("Failed runs", ["Run", "Error"], failures, 2))
-    return [grid for grid in found if grid.rows]
+def text_tables(summary: Row) -> list[TextTable]:
+    conditions, normalised = summary.get("cells", []), summary.get("normalised", {})
+
+    def by_condition(title: str, figures: Callable[[Row], Row]) -> TextTable:
+        rows = [each["settings"] | figures(each) for each in conditions]
+        return TextTable.of(title, rows, len(conditions[0]["settings"]) if rows else 0)
+
+    size, cost = list(costs.SHOWN.items())[:5], list(costs.SHOWN.items())[5:]
+    shares = [{"Setting": name, "Of baseline": _percent(x)} for name, x in normalised.items()]
+    tuning = list(map(_tuning, summary.get("tuning", [summary])))
+    failures = [{"Run": each["run"], "Error": each["error"]} for each in summary["failures"]]
+    tables = [
+        by_condition("Test scores", _scores),
+        TextTable.of("Mann-Whitney U tests", list(map(_test, summary.get("tests", []))), 3),
+        by_condition("Mean size", partial(_headed, size)),
+        by_condition("Mean cost of a decision", partial(_headed, cost)),
+        TextTable.of("Mean share of the baseline", shares * (len(conditions) > len(shares))),
+        TextTable.of("Tuning", tuning, 1 if conditions else 0),
+        TextTable.of_values("Best settings", "Setting", summary.get("best", {})),
+        TextTable.of("Failed runs", failures, 2),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def number(value: Any, like: float | None = None) -> str:
@@ -106,105 +122,51 @@ def number(value: Any, like: float | None = None) -> str:
     return f"{value:,.{max(0, 3 - (size < 1) - math.floor(math.log10(size))) if size else 0}f}"
 
 
-def _labelled(title: str, cells: list[Row], header: list[str], rows: list[list[str]]) -> Grid:
-    keys = list(cells[0]["settings"])
-    labelled = [[*cell["settings"].values(), *row] for cell, row in zip(cells, rows, strict=True)]
-    return Grid(title, [*keys, *header], labelled, len(keys))
+def _headed(headings: Iterable[tuple[str, str]], figures: Row) -> Row:
+    return {heading: figures.get(name) for name, heading in headings}
 
 
-def _scores(cells: list[Row]) -> Grid:
-    rows = []
-    for cell in cells:
-        size = max(map(abs, cell["scores"]), default=0)
-        mean, deviation, median, iqm, low, high = (
-            number(cell[name], size)
-            for name in ("mean", "deviation", "median", "iqm", "iqm_low", "iqm_high")
-        )
-        runs = f"{cell['runs']}" + f" ({cell['failed']} failed)" * bool(cell["failed"])
-        spread = f"{mean} ± {deviation}" if deviation else mean
-        rows.append(
-            [
-                runs,
-                spread,
-                median,
-                f"{iqm} ({low} to {high})" if low else iqm,
-                _percent(cell["percent"]),
-            ]
-        )
-    return _labelled(
-        "Test scores",
-        cells,
-        ["Runs", "Mean ± deviation", "Median", "IQM (95%)", "Of baseline"],
-        rows,
-    )
+def _scores(condition: Row) -> Row:
+    size, failed = max(map(abs, condition["scores"]), default=0), condition["failed"]
+    names = "mean", "deviation", "median", "iqm", "iqm_low", "iqm_high"
+    mean, deviation, median, iqm, low, high = (number(condition[name], size) for name in names)
+    return {
+        "Runs": f"{condition['runs']}" + f" ({failed} failed)" * bool(failed),
+        "Mean ± deviation": f"{mean} ± {deviation}" if deviation else mean,
+        "Median": median,
+        "IQM (95%)": f"{iqm} ({low} to {high})" if low else iqm,
+        "Of baseline": _percent(condition["percent"]),
+    }
 
 
-def _costs(cells: list[Row]) -> list[Grid]:
-    names = list(costs.SHOWN)
-    return [
-        _labelled(
-            title,
-            cells,
-            [costs.SHOWN[name] for name in own],
-            [[number(cell.get(name)) for name in own] for cell in cells],
-        )
-        for title, own in (("Mean size", names[:5]), ("Mean cost of a decision", names[5:]))
-    ]
+def _test(test: Row) -> Row:
+    return {
+        **{name.capitalize(): test[name] for name in ("first", "second", "verdict")},
+        "U": f"{test['u']:g}",
+        "p": f"{test['p']:.2g}",
+        "p (Holm)": f"{test['p_holm']:.2g}",
+        "Cliff's delta": f"{test['effect']:+.2f}",
+    }
 
 
-def _tests(tests: list[Row]) -> Grid:
-    rows = [
-        [
-            t["first"],
-            t["second"],
-            t["verdict"],
-            f"{t['u']:g}",
-            f"{t['p']:.2g}",
-            f"{t['p_holm']:.2g}",
-            f"{t['effect']:+.2f}",
-        ]
-        for t in tests
-    ]
-    header = ["First", "Second", "Verdict", "U", "p", "p (Holm)", "Cliff's delta"]
-    return Grid("Mann-Whitney U tests", header, rows, 3)
-
-
-def _tuning(tuning: list[Row]) -> Grid:
-    names = ["cell", "trials", "validation", "score", "near_best", "above_threshold", "threshold"]
-    header = [
-        "Cell",
-        "Trials",
-        "Best validation",
-        "Its test score",
-        "Near best",
-        "Above threshold",
-        "Threshold",
-    ]
-    rows = [[number(row.get(name)) for name in names] for row in tuning]
-    first = 0 if tuning and "cell" in tuning[0] else 1
-    return Grid("Tuning", header[first:], [row[first:] for row in rows], 1 - first)
+def _tuning(tuning: Row) -> Row:
+    label = {"Condition": tuning["cell"]} if "cell" in tuning else {}
+    return label | _headed(_TUNING_COLUMNS.items(), tuning)
 
 
 def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0f}%"
 
 
-def _runs(study: Study, trials: bool) -> list[Row]:
-    rows = []
-    for record in (each for each in study.records if (each.trial is not None) == trials):
-        result, which = record.result, {"trial": record.trial} if trials else {"seed": record.seed}
-        drawn = {
-            key: v if isinstance(v, int | float) else shown(v) for key, v in record.settings.items()
-        }
-        # A trial's test score is left out, so that nobody chooses by it.
-        hidden = ("score", "balanced_accuracy") if trials else ()
-        figures = {name: value for name, value in result.figures.items() if name not in hidden}
-        ending = {
-            "status": result.status,
-            "error": without_folders(result.error),
-            "run": record.name,
-        }
-        rows.append(_beside(record.cell.values | which | without_folders(drawn), figures) | ending)
+def _runs(study: Study, kind: Kind) -> list[Row]:
+    # A trial's test score is left out, so that nobody chooses by it.
+    hidden, rows = ("score", "balanced_accuracy") if kind == "trial" else (), []
+    for name, condition, _, count, result, drawn in (r for r in study.records if r.kind == kind):
+        drawn = {key: v if isinstance(v, int | float) else shown(v) for key, v in drawn.items()}
+        settings = condition.values | {kind: count} | without_folders(drawn)
+        figures = {key: value for key, value in result.figures.items() if key not in hidden}
+        ending = {"status": result.status, "error": without_folders(result.error), "run": name}
+        rows.append(_beside(settings, figures) | ending)
     return rows
 
 
@@ -216,12 +178,9 @@ def _beside(settings: Row, figures: Row) -> Row:
 
 
 def _csv(rows: list[Row]) -> str:
-    names = dict.fromkeys(
-        k for row in rows for k, v in row.items() if not isinstance(v, list | dict)
-    )
-    write_csv(
-        text := io.StringIO(), list(names), ([row.get(name) for name in names] for row in rows)
-    )
+    plain = (key for row in rows for key, v in row.items() if not isinstance(v, list | dict))
+    names, text = list(dict.fromkeys(plain)), io.StringIO()
+    write_csv(text, names, ([row.get(name) for name in names] for row in rows))
     return text.getvalue() if rows else ""
 
 

@@ -3,10 +3,12 @@
 import io
 import math
 import os
+import re
 import textwrap
 import warnings
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec
 
 from spikewright.core import storage
@@ -22,7 +24,7 @@ Arguments = ParamSpec("Arguments")
 
 # Okabe and Ito's, which the colour-blind can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
-POSITIVE, NEGATIVE, FAINT = COLOURS[0], COLOURS[1], "#999999"
+POSITIVE, NEGATIVE, INK, FAINT = COLOURS[0], COLOURS[1], COLOURS[-1], "#999999"
 FORMATS = ("svg", "pdf", "png")
 WIDTH = 7.2  # Inches: both columns of a paper.
 _STYLE: Any = {
@@ -46,10 +48,13 @@ _STYLE: Any = {
 
 
 def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    """Draw in our style, with one legend below the panels, where it hides no data."""
+
     @wraps(draw)
     def in_style(*arguments: Arguments.args, **options: Arguments.kwargs) -> Figure:
         with rc_context(_STYLE):
-            return draw(*arguments, **options)
+            _add_legend(figure := draw(*arguments, **options))
+        return figure
 
     return in_style
 
@@ -66,21 +71,20 @@ def panels(
     return figure, axes[:count]
 
 
-def legend_below(figure: Figure, columns: int = 4) -> None:
-    """One for all panels, where it hides no data."""
+def _add_legend(figure: Figure) -> None:
     entries = {
         label: line
         for each in figure.axes
+        if not each.get_legend()
         for line, label in zip(*each.get_legend_handles_labels(), strict=True)
     }
-    longest = max(map(len, entries), default=1)
     if entries:
-        figure.legend(
-            entries.values(),
-            entries,
-            loc="outside lower center",
-            ncols=max(1, min(columns, 100 // (longest + 8))),
-        )
+        columns = max(1, min(5, 100 // (max(map(len, entries)) + 8)))
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def heading(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
 def short(label: str, width: int = 24) -> str:
@@ -102,3 +106,10 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     if (kind := file.suffix.lower().lstrip(".")) not in FORMATS:
         raise SpikewrightError(f"cannot save a figure as {file.name}; end it in .svg, .pdf or .png")
     storage.write_atomically(file, render(figure, kind))
+
+
+def save_as(figure: Figure, folder: Path, title: str, kind: str) -> Path:
+    """Into a file that is named after its title."""
+    folder.mkdir(parents=True, exist_ok=True)
+    save(figure, file := folder / ".".join([re.sub(r"\W+", "-", title.lower()).strip("-"), kind]))
+    return file

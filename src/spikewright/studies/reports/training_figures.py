@@ -1,159 +1,151 @@
 """What changed over training."""
 
-import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.studies.analysis import by_cell
-from spikewright.studies.reports.canvas import COLOURS, Figure, legend_below, panels, styled
-from spikewright.studies.reports.study_figures import MAX_CELLS, by_task
+from spikewright.studies.reports.canvas import COLOURS, INK, Figure, heading, panels, styled
+from spikewright.studies.reports.marks import count_along, draw_band
+from spikewright.studies.reports.study_figures import Folder, by_task
 from spikewright.studies.study import Study
+from spikewright.training.methods import Method
 from spikewright.training.run.folder import Run, is_run
 
-Folder = str | os.PathLike[str]
 Metrics = list[dict[str, Any]]
 
 _SEEDS = 100  # More would change no band.
+_OF_THE_LOOP = "steps", "episodes", "seconds", "validation", "champion_score"
+_OF_LAYERS = {
+    "positive_rate": "Rate of positive spikes",
+    "negative_rate": "Rate of negative spikes",
+    "threshold": "Threshold",
+    "negative_threshold": "Negative threshold (size)",
+}
+
+
+class _History(NamedTuple):
+    method: Method
+    metrics: Metrics
+
+    def plot(self, axes: Any, name: str, **look: Any) -> None:
+        across = _budget_unit(self.method)
+        if (series := _series(self.metrics, across, name)).size:
+            axes.plot(*series, **{"marker": "o" if series.size == 2 else ""} | look)
+        count_along(axes, heading(across))
+
+
+def _history(folder: Folder, needed: str = "steps") -> _History:
+    run = Run(folder)
+    if metrics := [record for record in run.metrics if needed in record]:
+        return _History(run.experiment.method, metrics)
+    raise SpikewrightError(f"{run.path} has no record of {needed} for this figure")
 
 
 @styled
 def learning_curves(folder: Folder) -> Figure:
-    """Of a run; or for each cell of a study, the median over its seeds, with the middle half."""
+    """Of a run; or for each condition of a study, the median of its seeds and their middle half."""
     if not is_run(Path(folder)):
         return _curves_of_study(Study(folder))
-    run = Run(folder)
-    metrics, measure = _metrics(run), _measure(run)
-    is_table = run.experiment.is_table
-    figure, axes = panels(1 + is_table, height=3)
-    names = {
-        "fitness": "Best in training",
-        "mean_fitness": "Mean in training",
-        "return": "Training episodes",
-    }
-    for name, label in names.items():
-        _plot(axes[0], metrics, name, label=label)
-    _plot(axes[-1], metrics, "validation", "o", color=COLOURS[2], markersize=3, label="Validation")
-    _plot(
-        axes[-1],
-        metrics,
-        "champion_score",
-        color=COLOURS[-1],
-        drawstyle="steps-post",
-        linewidth=1,
-        label="Champion",
-    )
-    axes[-1].set_ylabel("Weighted accuracy")
-    axes[0].set_ylabel(measure)
-    legend_below(figure)
+    history, (figure, (training, validation)) = _history(folder), panels(2, height=3)
+    measure = history.method.measure
+    for name in (measure, f"mean_{measure}"):
+        history.plot(training, name, label=heading(name))
+    dots = {"marker": "o", "markersize": 3, "linestyle": "", "color": COLOURS[2]}
+    history.plot(validation, "validation", label="Validation", **dots)
+    stairs = {"drawstyle": "steps-post", "linewidth": 1, "color": INK}
+    history.plot(validation, "champion_score", label="Champion", **stairs)
+    training.set_ylabel(f"{heading(measure)} in training")
+    validation.set_ylabel("Score")
     return figure
 
 
 @styled
-def evolution(folder: Folder) -> Figure:
-    """A NEAT run's species, and the size of its best network."""
-    metrics, (figure, axes) = _metrics(Run(folder), "species"), panels(3, height=2.2)
-    for own, name in zip(axes, ("species", "neurons", "synapses"), strict=True):
-        _plot(own, metrics, name, drawstyle="steps-post")
-        own.set(ylabel=name.capitalize(), ylim=(0, 1.1 * max(each[name] for each in metrics) + 0.5))
-        own.yaxis.get_major_locator().set_params(integer=True)
+def metrics(folder: Folder, names: Sequence[str] | None = None) -> Figure:
+    """A panel for each of these metrics: by default, every number that the method reports."""
+    history = _history(folder, *(names or ())[:1])
+    if not (names := names or own_metrics(history.method, history.metrics)):
+        raise SpikewrightError(f"the method of {folder} reports no metrics of its own")
+    figure, axes = panels(len(names), height=2.2)
+    for own, name in zip(axes, names, strict=True):
+        is_count = all(type(each.get(name)) is int for each in history.metrics)
+        history.plot(own, name, drawstyle="steps-post" if is_count else "default")
+        own.set_ylabel(heading(name))
+        if is_count:
+            own.update_datalim([(0, 0), (0, 1)], updatex=False)
+            own.locator_params("y", integer=True)
     return figure
+
+
+def own_metrics(method: Method, records: Metrics) -> list[str]:
+    """The numbers that the learning curves do not show."""
+    shown = *_OF_THE_LOOP, method.unit, method.measure, f"mean_{method.measure}"
+    numbers = (name for each in records for name, x in each.items() if isinstance(x, int | float))
+    return [name for name in dict.fromkeys(numbers) if name not in shown]
+
+
+def evolution(folder: Folder) -> Figure:
+    """The species of a population, and the size of its best network."""
+    return metrics(folder, ("species", "neurons", "synapses"))
 
 
 @styled
 def layer_history(folder: Folder) -> Figure:
-    """A DQN run's gradient norm and loss, and each layer's rates and learned thresholds."""
-    metrics = _metrics(Run(folder), "layers")
-    names = {
-        "positive_rate": "Rate of positive spikes",
-        "negative_rate": "Rate of negative spikes",
-        "threshold": "Threshold",
-        "negative_threshold": "Negative threshold (size)",
-    }
-    seen = {name: {own.get(name) for each in metrics for own in each["layers"]} for name in names}
-    shown = [name for name in names if len(seen[name]) > 1 or name == "positive_rate"]
+    """The gradient norm and the loss, and each layer's rates and learned thresholds."""
+    history = _history(folder, "layers")
+    layers = [layer for each in history.metrics for layer in each["layers"]]
+    varying = {name for name in _OF_LAYERS if len({each.get(name) for each in layers}) > 1}
+    shown = [name for name in _OF_LAYERS if name in varying or name == "positive_rate"]
     figure, axes = panels(2 + len(shown), 2, height=2.1)
     for own, name in zip(axes, ("gradient_norm", "loss"), strict=False):
-        _plot(own, metrics, name, color=COLOURS[-1])
-        own.set(ylabel=name.replace("_", " ").capitalize(), ylim=(0, None))
-    for own, name in zip(axes[2:], shown, strict=True):
-        for layer in range(len(metrics[0]["layers"])):
-            records = [each | each["layers"][layer] for each in metrics]
-            _plot(own, records, name, label=f"Layer {layer + 1}")
-        own.set_ylabel(names[name])
-    legend_below(figure)
+        history.plot(own, name, color=INK)
+        own.set(ylabel=heading(name), ylim=(0, None))
+    for layer in range(len(history.metrics[0]["layers"])):
+        metrics = [each | each["layers"][layer] for each in history.metrics]
+        for own, name in zip(axes[2:], shown, strict=True):
+            history._replace(metrics=metrics).plot(own, name, label=f"Layer {layer + 1}")
+            own.set_ylabel(_OF_LAYERS[name])
     return figure
 
 
 def _curves_of_study(study: Study) -> Figure:
-    tasks, records = by_task(study), by_cell(study, trials=False)
+    tasks, records = by_task(study), study.by_condition("seed")
     figure, axes = panels(len(tasks), 2, height=3.2)
-    for own, (task, cells) in zip(axes, tasks.items(), strict=True):
+    for own, (task, conditions) in zip(axes, tasks.items(), strict=True):
         runs = {
-            label: [Run(study.path / r.name) for r in records[cell.number] if r.result.figures][
-                :_SEEDS
-            ]
-            for cell, label in cells[:MAX_CELLS]
+            label: [Run(study.path / r.name) for r in records[each.number] if r.result.finished]
+            for each, label in conditions
         }
-        kinds = {
-            (each[0].experiment.method.measure, _measure(each[0])) for each in runs.values() if each
-        }
-        units = {each[0].experiment.method.unit for each in runs.values() if each}
-        across = "generation" if units == {"generation"} else "steps"
-        # Where the cells train by different measures, only their champions' can share an axis.
-        name, measure = kinds.pop() if len(kinds) == 1 else ("champion_score", "")
+        methods = [each[0].experiment.method for each in runs.values() if each]
+        across = _common(map(_budget_unit, methods)) or "steps"
+        # Where the conditions train by different measures, only their champions' share an axis.
+        measure, _ = _common(map(_measure, methods)) or (None, None)
         for label, each in runs.items():
-            draw_band(own, [_series(run.metrics, across, name) for run in each], label)
-        _label_rounds(own, across)
-        own.set(title=task, ylabel=f"{measure} in training" if measure else "Champion's score")
-    legend_below(figure)
+            name = measure or "champion_score"
+            draw_band(own, [_series(run.metrics, across, name) for run in each[:_SEEDS]], label)
+        count_along(own, heading(across))
+        own.set_ylabel(f"{heading(measure)} in training" if measure else "Champion's score")
+        own.set_title(task)
     return figure
 
 
-def draw_band(axes: Any, curves: list[NDArray[np.float64]], label: str) -> None:
-    """A run that stopped early keeps its last score."""
-    curves = [each for each in curves if each.size]
-    places = max((x for x, _ in curves), key=lambda x: x[-1], default=np.zeros(0))
-    scores = [np.interp(places, *each) for each in curves] or [places]
-    low, middle, high = np.quantile(scores, [0.25, 0.5, 0.75], axis=0)
-    (line,) = axes.plot(places, middle, label=label)
-    axes.fill_between(places, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+def _budget_unit(method: Method) -> str:
+    """Its rounds, if a setting such as `generations` or `epochs` counts them; otherwise steps."""
+    return method.unit if f"{method.unit}s" in type(method).model_fields else "steps"
 
 
-def _measure(run: Run) -> str:
-    if not run.experiment.is_table:
-        return "Return"
-    return (
-        "Accuracy"
-        if getattr(run.experiment.method, "fitness", "") == "accuracy"
-        else "Log-likelihood"
-    )
+def _measure(method: Method) -> tuple[str, Any]:
+    """Its name, and the setting of that name, by which a method may offer several."""
+    return method.measure, dict(method).get(method.measure)
 
 
-def _metrics(run: Run, needed: str = "steps") -> Metrics:
-    if metrics := [record for record in run.metrics if needed in record]:
-        return metrics
-    raise SpikewrightError(f"{run.path} has no record of {needed} for this figure")
+def _common(values: Iterable[Any]) -> Any:
+    return distinct.pop() if len(distinct := set(values)) == 1 else None
 
 
-def _series(metrics: Metrics, across: str, name: str) -> NDArray[np.float64]:
-    pairs = [(each[across], each[name]) for each in metrics if each.get(name) is not None]
+def _series(records: Metrics, across: str, name: str) -> NDArray[np.float64]:
+    pairs = [(each[across], each[name]) for each in records if each.get(name) is not None]
     return np.array(pairs, float).reshape(-1, 2).T
-
-
-def _plot(axes: Any, metrics: Metrics, name: str, *form: str, **options: Any) -> None:
-    across = "generation" if "generation" in metrics[0] else "steps"
-    if (series := _series(metrics, across, name)).size:
-        axes.plot(
-            *series, *form, **{"marker": "o"} if series.size == 2 and not form else {}, **options
-        )
-    _label_rounds(axes, across)
-
-
-def _label_rounds(axes: Any, across: str) -> None:
-    axes.set_xlabel(across.capitalize())
-    axes.xaxis.get_major_locator().set_params(integer=True, nbins=5)
-    axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -23,13 +23,13 @@ from spikewright.tasks.source import Factory, named_source
 
 _PALETTE = "split[a][b];[a]palettegen=64:stats_mode=diff[p];[b][p]paletteuse=dither=none"
 _CODECS: dict[str, dict[str, Any]] = {
-    ".mp4": {"output_params": ["-preset", "veryfast", "-crf", "20"]},
-    ".webm": {"codec": "libvpx-vp9", "output_params": ["-deadline", "realtime", "-crf", "30"]},
-    ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE]},
+    "mp4": {"output_params": ["-preset", "veryfast", "-crf", "20"]},
+    "webm": {"codec": "libvpx-vp9", "output_params": ["-deadline", "realtime", "-crf", "30"]},
+    "gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE]},
 }
 
 
-class Shoot(Settings):
+class VideoOptions(Settings):
     seed: Seed
     steps: int = Field(ge=1)
     fps: int | None = Field(None, ge=1, le=50)
@@ -55,48 +55,37 @@ def watch(
     env: str | Factory | None = None,
 ) -> Video:
     """Film the first test episode of `seed`, for at most `steps` decisions, as MP4, WebM or GIF."""
-    shoot, agent, file = (
-        Shoot(seed=seed, steps=steps, fps=fps),
-        loaded(agent),
-        storage.user_path(out),
-    )
-    if file.suffix.lower() not in _CODECS:
-        raise SpikewrightError(
-            f"cannot write a video as {file.name}; end it in .mp4, .webm or .gif"
-        )
+    chosen = VideoOptions(seed=seed, steps=steps, fps=fps)
+    agent, file = loaded(agent), storage.user_path(out)
+    if (kind := file.suffix.lower()[1:]) not in _CODECS:
+        raise SpikewrightError(f"cannot write {file.name} as video; end it in .mp4, .webm or .gif")
     if agent.design.observations.table:
         raise SpikewrightError("a classifier plays no episodes; `report` shows its spikes")
-    ffmpeg, controller = (
-        import_extra("imageio_ffmpeg", "video"),
-        controller_for(agent.population, record=True),
-    )
-    from spikewright.studies.reports.film import SIZE, Film
+    ffmpeg = import_extra("imageio_ffmpeg", "video")
+    import_extra("PIL", "video")
+    from spikewright.studies.reports.frames import SIZE, FrameRenderer
 
-    (episode,) = episode_seeds(shoot.seed, "test", 1).tolist()
+    controller = controller_for(agent.population, record=True)
+    renderer = FrameRenderer(agent.design)
+    (episode,) = episode_seeds(chosen.seed, "test", 1).tolist()
     file.parent.mkdir(parents=True, exist_ok=True)
     with _rendering(agent, env) as task, storage.drafting(file) as draft:
-        rate = shoot.fps or min(task.env.metadata.get("render_fps") or 25, 50)
-        options = {
-            "fps": rate,
-            "quality": None,
-            "macro_block_size": 2,
-            **_CODECS[file.suffix.lower()],
-        }
-        options["output_params"] = [*options["output_params"], "-f", file.suffix.lower()[1:]]
+        rate = chosen.fps or min(task.env.metadata.get("render_fps") or 25, 50)
+        options = {"fps": rate, "quality": None, "macro_block_size": 2, **_CODECS[kind]}
+        options["output_params"] = [*options["output_params"], "-f", kind]
         with closing(ffmpeg.write_frames(str(draft.absolute()), SIZE, **options)) as writer:
             writer.send(None)
-            film = Film(agent.design)
 
             def act(observation: Any) -> Any:
                 record = controller.record([observation])
                 action = record.actions[0]
                 scene = task.env.render() if task.env.render_mode == "rgb_array" else None
                 spikes = Decision.of(agent.network, record).groups
-                writer.send(film.frame(scene, observation, spikes, action))
+                writer.send(renderer.frame(scene, observation, spikes, action))
                 return action
 
             controller.reset(episode)
-            score, length = play_episode(task.env, act, episode, min(shoot.steps, task.limit))
+            score, length = play_episode(task.env, act, episode, min(chosen.steps, task.limit))
         if not draft.exists() or not draft.stat().st_size:
             raise SpikewrightError(f"ffmpeg could not write {file}; check the folder and the disk")
     return Video(file.absolute(), score, length)

@@ -1,13 +1,9 @@
 """The papers' figures, from our result files."""
 
-from statistics import NormalDist
-from typing import Any
-
 import numpy as np
 
-from spikewright.studies.reports.canvas import COLOURS, Figure, legend_below, panels, styled
-from spikewright.studies.reports.study_figures import draw_box
-from spikewright.studies.reports.training_figures import draw_band
+from spikewright.studies.reports import marks
+from spikewright.studies.reports.canvas import COLOURS, Figure, panels, styled
 from spikewright.studies.reproduction.protocol import Outcome, Row
 
 _HISTORIES = {
@@ -21,70 +17,47 @@ _HISTORIES = {
 @styled
 def boxes(tasks: dict[str, dict[str, Outcome]], measure: str, label: str) -> Figure:
     figure, axes = panels(len(tasks), 1, height=0.8 + 0.22 * max(map(len, tasks.values())))
-    for own, (task, cells) in zip(axes, tasks.items(), strict=True):
-        for place, outcome in enumerate(cells.values()):
-            draw_box(own, place, outcome.values(measure))
-            if outcome.arm.published:
-                own.plot(
-                    outcome.arm.published[0],
-                    place,
-                    "D",
-                    color=COLOURS[1],
-                    markersize=4,
-                    label="The paper's mean",
-                    zorder=4,
-                )
-        own.set_yticks(range(len(cells)), cells)
-        own.set(title=task, ylim=(len(cells) - 0.5, -0.5))
+    theirs = {"color": COLOURS[1], "markersize": 4, "label": "The paper's mean", "zorder": 4}
+    for own, (task, outcomes) in zip(axes, tasks.items(), strict=True):
+        marks.draw_boxes(own, list(outcomes), [each.values(measure) for each in outcomes.values()])
+        for place, outcome in enumerate(outcomes.values()):
+            if published := outcome.experiment.published:
+                own.plot(published[0], place, "D", **theirs)
+        own.set_title(task)
     axes[-1].set_xlabel(label)
-    legend_below(figure)
     return figure
 
 
 @styled
 def near_best(counts: dict[str, tuple[int, int]]) -> Figure:
     figure, (axes,) = panels(1, height=1 + 0.22 * len(counts))
-    for number, label in enumerate(("Within 5% of the best", "Above the paper's threshold")):
-        axes.barh(
-            np.arange(len(counts)) + 0.4 * number - 0.2,
-            [each[number] for each in counts.values()],
-            0.38,
-            label=label,
-        )
-    axes.set_yticks(range(len(counts)), counts)
-    axes.set(xlabel="Trials", ylim=(len(counts) - 0.4, -0.6))
-    legend_below(figure)
+    near, above = zip(*counts.values(), strict=True)
+    series = {"Within 5% of the best": near, "Above the paper's threshold": above}
+    marks.draw_counts(axes, list(counts), series)
+    axes.set_xlabel("Trials")
     return figure
 
 
 @styled
-def histories(arms: dict[str, list[dict[str, Any]]]) -> Figure:
-    """The median over seeds, in the middle half of them."""
+def histories(experiments: dict[str, list[Row]]) -> Figure:
     figure, axes = panels(len(_HISTORIES), 2, height=2.3)
     for own, (name, label) in zip(axes, _HISTORIES.items(), strict=True):
-        for arm, runs in arms.items():
+        for experiment, runs in experiments.items():
             curves = [np.array([run["steps"], run[name]], float) for run in runs]
-            draw_band(own, [each[:, np.isfinite(each[1])] for each in curves], arm)
-        own.set(xlabel="Steps", ylabel=label)
-        own.xaxis.get_major_locator().set_params(nbins=4)
-        own.xaxis.set_major_formatter("{x:,.0f}")
-    legend_below(figure, 5)
+            marks.draw_band(own, [each[:, np.isfinite(each[1])] for each in curves], experiment)
+        marks.count_along(own, "Steps")
+        own.set_ylabel(label)
     return figure
 
 
 @styled
 def inside(layers: list[Row]) -> Figure:
     figure, (*axes, last) = panels(len(layers) + 1, 2, height=2)
-    numbers = np.arange(1, len(layers) + 1)
-    for sign, shift, colour in (("positive", -0.2, COLOURS[0]), ("negative", 0.2, COLOURS[1])):
-        rates = [layer[sign] for layer in layers]
-        last.bar(numbers + shift, rates, 0.38, color=colour, label=f"{sign.title()} spikes")
-    last.set(xticks=numbers, xlabel="Layer", ylabel="Rate")
-    for number, own, layer in zip(numbers, axes, layers, strict=True):
-        (low, high), bell = layer["range"], NormalDist(layer["mean"], layer["deviation"])
-        edges = np.linspace(low, high, len(layer["density"]) + 1)
-        own.stairs(layer["density"], edges, fill=True, color="#A9CCE3", label="Measured")
-        own.plot(edges, list(map(bell.pdf, edges)), color=COLOURS[-1], label="Fitted Gaussian")
-        own.set(xlabel=f"Input current of layer {number}", ylabel="Density")
-    legend_below(figure)
+    for number, (own, layer) in enumerate(zip(axes, layers, strict=True), 1):
+        edges = np.histogram_bin_edges([], len(layer["density"]), layer["range"])
+        marks.draw_histogram(own, edges, layer["density"], layer["mean"], layer["deviation"])
+        own.set_xlabel(f"Input current of layer {number}")
+    signs = "positive", "negative"
+    rates = {f"{sign.title()} spikes": [layer[sign] for layer in layers] for sign in signs}
+    marks.draw_layer_bars(last, "Rate", rates)
     return figure

@@ -1,7 +1,9 @@
-"""What a reproduction consists of: arms to run, and claims to hold their results against."""
+"""A reproduction's parts: experiments to run, and claims to hold their results against."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+from spikewright.training.experiment import Draft, assign
 
 Verdict = Literal["holds", "does not hold", "undecided", "not run"]
 Row = dict[str, Any]
@@ -9,8 +11,8 @@ Row = dict[str, Any]
 _LENGTHS = {"steps": 10**6, "generations": 50}  # Of a run under the papers' presets.
 
 
-class Arm(NamedTuple):
-    """One experiment, over several seeds."""
+class PaperExperiment(NamedTuple):
+    """One of a paper's experiments, over several seeds."""
 
     name: str
     """Its folder too. The part before the first slash is its series."""
@@ -24,30 +26,39 @@ class Arm(NamedTuple):
     published: tuple[float, float] | None = None
     """The paper's mean and deviation."""
 
-    def revised(self, seeds: int | None, trials: int | None, changes: dict[str, Any]) -> "Arm":
+    @property
+    def draft(self) -> Draft:
+        return assign({"task": self.task}, self.settings)
+
+    def revised(self, seeds: int | None, trials: int | None, changes: Row) -> Self:
         seconds = self.seconds
         for name, usual in _LENGTHS.items():
             if isinstance(changes.get(name), int):
                 seconds *= changes[name] / self.settings.get(name, usual)
-        return self._replace(
-            seeds=seeds or self.seeds,
-            trials=self.trials and (trials or self.trials),
-            settings=self.settings | changes,
-            seconds=seconds,
-        )
+        seeds, trials = seeds or self.seeds, self.trials and (trials or self.trials)
+        settings = self.settings | changes
+        return self._replace(seeds=seeds, trials=trials, settings=settings, seconds=seconds)
 
 
 class Outcome(NamedTuple):
-    """An arm's results: a row for each run."""
+    """An experiment's results: a row for each run."""
 
-    arm: Arm
+    experiment: PaperExperiment
     runs: list[Row]
     trials: list[Row]
 
     @property
     def runs_left(self) -> int:
-        arm, finished = self.arm, len(self.values("score"))
-        return 0 if finished >= arm.seeds else arm.seeds - finished + arm.trials - len(self.trials)
+        seeds_left = self.experiment.seeds - len(self.values("score"))
+        return seeds_left + self.experiment.trials - len(self.trials) if seeds_left > 0 else 0
+
+    @property
+    def seconds_left(self) -> float:
+        return self.runs_left * self.experiment.seconds
+
+    @property
+    def failed(self) -> int:
+        return sum("error" in run for run in (*self.trials, *self.runs))
 
     def values(self, name: str) -> list[Any]:
         return [run[name] for run in self.runs if name in run]
@@ -66,18 +77,18 @@ class Finding(NamedTuple):
 
 
 class Section(NamedTuple):
-    """A heading of the results, with a table of arms or of claims, or with a figure."""
+    """A heading of the results, with a table of experiments or of claims, or with a figure."""
 
     title: str
     text: str
-    table: list[list[str]] | None = None
+    table: Sequence[Sequence[str]] = ()
     """Its first row is the header."""
-    draw: Callable[[], Any] | None = None
+    figure: Any = None
 
 
 class Protocol(NamedTuple):
     title: str
-    arms: list[Arm]
+    experiments: list[PaperExperiment]
     own_series: str
     """The series that is the paper's protocol, and is run unless others are asked for."""
     sections: Callable[[dict[str, Outcome]], list[Section]]

@@ -1,27 +1,19 @@
 """The Q-learning paper's claims, beside our results."""
 
-from collections.abc import Callable
-from functools import partial
+from itertools import product
 from statistics import fmean
 
 from spikewright.studies import statistics
 from spikewright.studies.reproduction import drawings, verdicts
+from spikewright.studies.reproduction import q_learning_experiments as paper
 from spikewright.studies.reproduction.protocol import Finding, Outcome, Protocol, Section
-from spikewright.studies.reproduction.q_learning_arms import (
-    ABLATIONS,
-    COMPARED,
-    GAMES,
-    NEURONS,
-    OUR_STEPS,
-    SMALL_GAMES,
-    arms,
-)
+from spikewright.studies.reproduction.q_learning_experiments import GAMES, NEURONS, SMALL_GAMES
 from spikewright.studies.reproduction.verdicts import Contrast, bounded, spread
 
 _EPISODES = 10
 Outcomes = dict[str, Outcome]
 Claim = tuple[str, str, str, str, str, int]
-"""Its words, the paper's evidence, the measure, two arms, and the sign of their difference."""
+"""Its words, the paper's evidence, the measure, two experiments, and their difference's sign."""
 
 # fmt: off
 _SCORES: list[Claim] = [
@@ -46,6 +38,9 @@ _ABLATIONS: list[Claim] = [
     ("Learning both of asymmetric's changes little", "Figure 3",
      "score", "asymmetric-both", "asymmetric", 0),
 ]
+_POISSON: Claim = (
+    "Poisson input changes little", "No figures", "score", "asymmetric-poisson", "asymmetric", 0
+)
 _THEORY: list[tuple[str, str, str, str, dict[str, float]]] = [
     ("ternary's signs are equally likely: 45% to 55% are positive", "Lemma 4.1",
      "ternary", "positive_share", {"low": 0.45, "high": 0.55}),
@@ -74,97 +69,64 @@ _INSIDE: list[tuple[str, str, str, dict[str, float]]] = [
 
 
 def _sections(outcomes: Outcomes) -> list[Section]:
-    sections = [
+    return [
         _table_4(outcomes),
         _table_5(outcomes),
-        _ablations(outcomes, "paper", "Ablations on Atari Breakout"),
-    ]
-    sections.append(_small_scores(outcomes))
-    for game in SMALL_GAMES:
-        sections += _small_claims(outcomes, game)
-    sections += [
-        _ablations(outcomes, "minatar", "Ablations on MinAtar Breakout"),
+        _ablations(outcomes, "paper", "Atari", [*_ABLATIONS, _POISSON]),
+        _small_scores(outcomes),
+        *(section for game in SMALL_GAMES for section in _small_claims(outcomes, game)),
+        _ablations(outcomes, "minatar", "MinAtar", _ABLATIONS),
         _theory(outcomes),
+        _inside("The paper's agent", outcomes, "paper", "Breakout"),
+        *(_inside("Our defaults", outcomes, "defaults", game) for game in paper.OUR_STEPS),
     ]
-    sections.append(_inside("The paper's agent", outcomes, "paper", "Breakout"))
-    sections += [_inside("Our defaults", outcomes, "defaults", game) for game in OUR_STEPS]
-    return sections
 
 
 def _table_4(outcomes: Outcomes) -> Section:
-    rows = [
-        [
-            f"{game} {neuron}",
-            verdicts.published(each),
-            spread(each.samples()),
-            *verdicts.against_published(each, each.samples(), _EPISODES),
-        ]
-        for game in GAMES
-        for neuron in NEURONS
-        for each in [outcomes[f"paper/{game}/{neuron}"]]
-    ]
-    draw = _curves(outcomes, "paper/Breakout", NEURONS)
-    return Section(
-        "Table 4 and Figure 2",
-        "One run each. The samples are its 10 test games.",
-        [["Game", "Theirs", "Ours", "Difference", "Verdict"], *rows],
-        draw,
-    )
+    rows = [["Game", "Theirs", "Ours", "Difference", "Verdict"]]
+    for game, neuron in product(GAMES, NEURONS):
+        outcome = outcomes[f"paper/{game}/{neuron}"]
+        theirs, scores = verdicts.published(outcome.experiment.published), outcome.samples()
+        verdict = verdicts.against_published(outcome, scores, _EPISODES)
+        rows.append([f"{game} {neuron}", theirs, spread(scores), *verdict])
+    text = "One run each. The samples are its 10 test games."
+    return Section("Table 4 and Figure 2", text, rows, _curves(outcomes, "paper/Breakout", NEURONS))
 
 
 def _table_5(outcomes: Outcomes) -> Section:
-    findings = []
-    for neuron, theirs, bound in (
-        ("ternary", "50%", {"high": 100}),
-        ("asymmetric", "130%", {"low": 100}),
-    ):
+    def percentages(neuron: str) -> list[float]:
         pairs = [
             [outcomes[f"paper/{game}/{each}"].values("score") for each in (neuron, "lif")]
             for game in GAMES
         ]
-        shares = [
-            statistics.percent_of(fmean(own), fmean(base)) for own, base in pairs if own and base
-        ]
-        claim = f"{neuron} is {'above' if 'low' in bound else 'below'} lif"
-        known = [each for each in shares if each is not None] * (len(shares) == len(GAMES))
-        findings.append(bounded(claim, theirs, known, **bound))
-    return Section(
-        "Table 5",
-        "Percent of the binary neuron's score. Each sample is a game, and all seven are needed.",
-        verdicts.table(findings),
-    )
+        if not all(map(all, pairs)):
+            return []
+        shares = (statistics.percent_of(fmean(own), fmean(base)) for own, base in pairs)
+        return [each for each in shares if each is not None]
 
-
-def _ablations(outcomes: Outcomes, series: str, title: str) -> Section:
-    prefix, both = f"{series}/Breakout", outcomes[f"{series}/Breakout/asymmetric-both"]
-    claims = _ABLATIONS + (series == "paper") * [
-        (
-            "Poisson input changes little",
-            "No figures",
-            "score",
-            "asymmetric-poisson",
-            "asymmetric",
-            0,
-        )
-    ]
     findings = [
-        *_judged(outcomes, prefix, claims),
+        bounded("ternary is below lif", "50%", percentages("ternary"), high=100),
+        bounded("asymmetric is above lif", "130%", percentages("asymmetric"), low=100),
+    ]
+    text = "Percent of the binary neuron's score. Each sample is a game, and all seven are needed."
+    return verdicts.section("Table 5", text, findings)
+
+
+def _ablations(outcomes: Outcomes, series: str, suite: str, claims: list[Claim]) -> Section:
+    prefix, both = f"{series}/Breakout", outcomes[f"{series}/Breakout/asymmetric-both"]
+    findings: list[Contrast | Finding] = [
+        *_contrasts(outcomes, prefix, claims),
         bounded("The positive one falls from 1", "Figure 3", both.values("threshold"), high=1),
         bounded("The negative one grows from 2", "Figure 3", both.values("negative_threshold"), 2),
     ]
-    draw = _curves(outcomes, prefix, (*NEURONS, *ABLATIONS))
-    return Section(title, "", verdicts.table(findings), draw)
+    figure = _curves(outcomes, prefix, (*NEURONS, *paper.ABLATIONS))
+    return verdicts.section(f"Ablations on {suite} Breakout", "", findings, figure)
 
 
 def _small_scores(outcomes: Outcomes) -> Section:
+    measures = "score", "gradient_bias", "gradient_norm", "positive_share"
     rows = [
-        [
-            name.removeprefix("minatar/").replace("/", " "),
-            *(
-                spread(each.values(measure))
-                for measure in ("score", "gradient_bias", "gradient_norm", "positive_share")
-            ),
-        ]
+        [" ".join(name.split("/")[1:]), *(spread(each.values(own)) for own in measures)]
         for name, each in outcomes.items()
         if name.startswith("minatar/") and each.runs
     ]
@@ -172,82 +134,67 @@ def _small_scores(outcomes: Outcomes) -> Section:
         "Our defaults for 300,000 steps, but with a quarter of the updates: 8,900 of batch 64. "
         "Unlike the paper's, the window is 8, the input is direct, the reset is detached from the "
         "gradient, and the first weights are calibrated. The gradient's bias is the mean "
-        "over layers of "
-        "\\|expected surrogate / measured derivative - 1\\|."
+        "over layers of \\|expected surrogate / measured derivative - 1\\|."
     )
-    header = [
-        "Game and neuron",
-        "Score",
-        "Gradient bias",
-        "Gradient norm",
-        "Share of positive spikes",
-    ]
-    return Section("MinAtar", text, [header, *rows] if rows else None)
+    header = ["Score", "Gradient bias", "Gradient norm", "Share of positive spikes"]
+    return Section("MinAtar", text, rows and [["Game and neuron", *header], *rows])
 
 
 def _small_claims(outcomes: Outcomes, game: str) -> list[Section]:
     prefix = f"minatar/{game}"
-    scores, causes = (verdicts.table(_judged(outcomes, prefix, own)) for own in (_SCORES, _CAUSES))
+    scores, causes = (_contrasts(outcomes, prefix, own) for own in (_SCORES, _CAUSES))
+    figure = _curves(outcomes, prefix, paper.COMPARED)
     return [
-        Section(f"MinAtar {game}: does the symmetric neuron fail?", "", scores),
-        Section(f"MinAtar {game}: bias or reset?", "", causes, _curves(outcomes, prefix, COMPARED)),
+        verdicts.section(f"MinAtar {game}: does the symmetric neuron fail?", "", scores),
+        verdicts.section(f"MinAtar {game}: bias or reset?", "", causes, figure),
     ]
 
 
 def _theory(outcomes: Outcomes) -> Section:
-    findings = [
-        bounded(
-            claim,
-            theirs,
-            [v for game in SMALL_GAMES for v in outcomes[f"minatar/{game}/{neuron}"].values(name)],
-            **bounds,
-        )
-        for claim, theirs, neuron, name, bounds in _THEORY
-    ]
+    findings = []
+    for claim, theirs, neuron, name, bounds in _THEORY:
+        both = (outcomes[f"minatar/{game}/{neuron}"].values(name) for game in SMALL_GAMES)
+        findings.append(bounded(claim, theirs, [x for own in both for x in own], **bounds))
     text = "In the trained agents of the MinAtar games, as means over their layers."
-    return Section("The theory", text, verdicts.table(findings))
+    return verdicts.section("The theory", text, findings)
 
 
 def _inside(title: str, outcomes: Outcomes, series: str, game: str) -> Section:
     outcome, (theirs, _) = outcomes[f"{series}/{game}/asymmetric"], GAMES[game][-1]
     scores, chance = outcome.samples(), [x for own in outcome.values("random_returns") for x in own]
-    findings = [
-        *verdicts.judged([Contrast("It scores above random play", "", scores, chance)]),
+    findings: list[Contrast | Finding] = [
+        Contrast("It scores above random play", "", scores, chance),
         *[bounded("Clearly so: 15 or more", "", scores, low=15)] * (game == "Breakout"),
         bounded("It reaches the paper's score", f"{theirs:g}", scores, low=theirs),
-        *(
-            bounded(claim, evidence, outcome.values(name), **bounds)
-            for claim, evidence, name, bounds in _INSIDE
-        ),
     ]
+    for claim, evidence, name, bounds in _INSIDE:
+        findings.append(bounded(claim, evidence, outcome.values(name), **bounds))
     how = "by the paper's recipe"
     if series == "defaults":
-        how = f"for {OUR_STEPS[game]:,} steps, with sticky actions and direct input"
+        how = f"for {paper.OUR_STEPS[game]:,} steps, with sticky actions and direct input"
     text = (
         f"One `asymmetric` agent, trained {how}. The samples of a score are its test games. "
         "Gaussian means that Kolmogorov's distance from the fitted Gaussian is under 0.05, with a "
         "layer's neurons pooled."
     )
     layers = outcome.values("layers")
-    draw = partial(drawings.inside, layers[0]) if layers else None
-    return Section(f"{title} on Atari {game}", text, verdicts.table(findings), draw)
+    figure = layers and drawings.inside(layers[0])
+    return verdicts.section(f"{title} on Atari {game}", text, findings, figure)
 
 
-def _judged(outcomes: Outcomes, prefix: str, claims: list[Claim]) -> list[Finding]:
-    def samples(arm: str, measure: str) -> list[float]:
-        return outcomes[f"{prefix}/{arm}"].samples(measure)
+def _contrasts(outcomes: Outcomes, prefix: str, claims: list[Claim]) -> list[Contrast]:
+    def samples(name: str, measure: str) -> list[float]:
+        return outcomes[f"{prefix}/{name}"].samples(measure)
 
-    return verdicts.judged(
-        [
-            Contrast(claim, theirs, samples(first, measure), samples(second, measure), way)
-            for claim, theirs, measure, first, second, way in claims
-        ]
-    )
+    return [
+        Contrast(claim, theirs, samples(first, measure), samples(second, measure), way)
+        for claim, theirs, measure, first, second, way in claims
+    ]
 
 
-def _curves(outcomes: Outcomes, prefix: str, names: tuple[str, ...]) -> Callable[[], object] | None:
+def _curves(outcomes: Outcomes, prefix: str, names: tuple[str, ...]) -> object:
     shown = {name: own for name in names if (own := outcomes[f"{prefix}/{name}"].values("history"))}
-    return partial(drawings.histories, shown) if shown else None
+    return shown and drawings.histories(shown)
 
 
-PROTOCOL = Protocol("The Q-learning paper", arms(), "paper", _sections)
+PROTOCOL = Protocol("The Q-learning paper", paper.experiments(), "paper", _sections)

@@ -13,9 +13,9 @@ from spikewright.core.errors import SpikewrightError, require_extra, unknown
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute
 from spikewright.studies.reproduction import results
-from spikewright.studies.reproduction.protocol import Arm, Outcome, Protocol
+from spikewright.studies.reproduction.protocol import Outcome, PaperExperiment, Protocol
 from spikewright.studies.study import Study
-from spikewright.training.experiment import assign, plain
+from spikewright.training.experiment import plain
 
 PAPERS = {"neuron-coding": "evolution_claims", "ternary-dqn": "q_learning_claims"}
 
@@ -23,26 +23,24 @@ PAPERS = {"neuron-coding": "evolution_claims", "ternary-dqn": "q_learning_claims
 @dataclasses.dataclass(frozen=True)
 class Reproduction:
     outcomes: list[Outcome]
-    """Of the arms that were asked for."""
+    """Of the experiments that were asked for."""
     page: Path | None
 
     def summary(self) -> dict[str, Any]:
-        arms: list[dict[str, Any]] = [
+        rows: list[dict[str, Any]] = [
             {
-                "name": each.arm.name,
-                "published": each.arm.published,
+                "name": each.experiment.name,
+                "published": each.experiment.published,
                 "scores": each.values("score"),
                 "champion_scores": each.values("champion_score"),
-                "failed": sum("error" in run for run in (*each.trials, *each.runs)),
+                "failed": each.failed,
                 "runs_left": each.runs_left,
-                "projected_seconds": each.runs_left * each.arm.seconds,
+                "projected_seconds": each.seconds_left,
             }
             for each in self.outcomes
         ]
-        totals = {
-            name: sum(arm[name] for arm in arms) for name in ("runs_left", "projected_seconds")
-        }
-        return {"arms": arms, **totals, "results": self.page and str(self.page)}
+        totals = {key: sum(row[key] for row in rows) for key in ("runs_left", "projected_seconds")}
+        return {"arms": rows, **totals, "results": self.page and str(self.page)}
 
 
 def protocol_of(paper: str) -> Protocol:
@@ -65,78 +63,60 @@ def reproduce(
     threads: int | None = None,
     progress: bool = True,
 ) -> Reproduction:
-    """Run the paper's protocol, or the arms whose names hold one of the patterns `only`.
+    """Run the paper's protocol, or the experiments whose names hold one of the patterns `only`.
 
-    `seeds`, `trials` and `settings` replace the protocol's. `out` gets the runs, a result file for
-    each arm, and `results.md`. An arm whose result file is complete is not run again.
+    `seeds`, `trials` and `settings` replace the protocol's. `out` gets the runs, `results.md`, and
+    a result file for each experiment. One whose file is complete is not run again.
     """
     require_extra("report", "matplotlib", "optuna")
     from spikewright.studies import coordinator
     from spikewright.studies.reproduction import page, verdicts
 
-    protocol, compute = (
-        protocol_of(paper),
-        Compute(workers=workers, cluster=cluster, threads=threads),
-    )
+    protocol = protocol_of(paper)
+    compute = Compute(workers=workers, cluster=cluster, threads=threads)
     if out is None and not dry_run:
         raise SpikewrightError("give a folder for the runs with --out, or add --dry-run")
     if any(count is not None and count < 1 for count in (seeds, trials)):
         raise SpikewrightError("seeds and trials must be 1 or more")
     folder = storage.user_path(out or os.devnull).absolute()
-    arms = [
-        arm.revised(seeds, trials, plain(settings or {}))
-        for arm in _chosen(protocol, [only] if isinstance(only, str) else only)
-    ]
-    outcomes = [results.read(folder, arm) for arm in arms]
+    chosen = _chosen(protocol, [only] if isinstance(only, str) else only)
+    chosen = [each.revised(seeds, trials, plain(settings or {})) for each in chosen]
+    outcomes = [results.read(folder, each) for each in chosen]
     if dry_run:
         return Reproduction(outcomes, None)
-    open_arms = {
-        folder / "studies" / each.arm.name: each.arm for each in outcomes if each.runs_left
+    left = {folder / "studies" / o.experiment.name: o.experiment for o in outcomes if o.runs_left}
+    plans = {  # The paper's trials follow one another.
+        path: Plan(base=each.draft, seeds=each.seeds, trials=each.trials, in_flight=1)
+        for path, each in left.items()
     }
 
     def record(study: Study) -> None:
-        results.write(folder, open_arms[study.path], study)
+        results.write(folder, left[study.path], study)
 
-    coordinator.carry_out(
-        {path: _plan(arm) for path, arm in open_arms.items()}, None, compute, progress, record
-    )
+    coordinator.run_studies(plans, None, compute, progress, record)
     everything = outcomes_in(folder, protocol)
     changed = any(
-        each.arm.trials != usual.trials or each.arm.settings != usual.settings
-        for each, usual in zip(everything.values(), protocol.arms, strict=True)
+        each.experiment.trials != usual.trials or each.experiment.settings != usual.settings
+        for each, usual in zip(everything.values(), protocol.experiments, strict=True)
     )
     caveat = "\n\n**Some runs had other settings than the protocol's.**" * changed
-    text = page.markdown(paper.lower(), protocol, everything, folder / "figures", "figures")
+    text = page.markdown(paper.lower(), protocol, everything, folder)
     storage.write_atomically(folder / "results.md", f"{verdicts.RULES}{caveat}\n\n{text}".encode())
-    return Reproduction([results.read(folder, arm) for arm in arms], folder / "results.md")
+    return Reproduction([results.read(folder, each) for each in chosen], folder / "results.md")
 
 
 def outcomes_in(folder: Path, protocol: Protocol) -> dict[str, Outcome]:
-    """Of every arm, each with the settings that its runs had."""
-    return {arm.name: results.read(folder, arm, as_run=True) for arm in protocol.arms}
+    """Of every experiment, each with the settings that its runs had."""
+    return {each.name: results.read(folder, each, as_run=True) for each in protocol.experiments}
 
 
-def _chosen(protocol: Protocol, patterns: Sequence[str]) -> list[Arm]:
-    chosen = set()
+def _chosen(protocol: Protocol, patterns: Sequence[str]) -> list[PaperExperiment]:
+    named, chosen = {each.name.lower(): each for each in protocol.experiments}, set()
     for pattern in patterns or [f"{protocol.own_series}/"]:
-        names = {
-            arm.name
-            for arm in protocol.arms
-            if fnmatchcase(arm.name.lower(), f"*{pattern.lower()}*")
-        }
-        if not names:
+        wanted = pattern.lower()
+        if not (names := {name for name in named if fnmatchcase(name, f"*{wanted}*")}):
             raise SpikewrightError(
-                f"no arm's name holds {pattern!r}; `--only '*' --dry-run` lists them"
+                f"no experiment's name holds {pattern!r}; `--only '*' --dry-run` lists them"
             )
-        chosen |= {name for name in names if name.lower() == pattern.lower()} or names
-    return [arm for arm in protocol.arms if arm.name in chosen]
-
-
-def _plan(arm: Arm) -> Plan:
-    # The paper's trials follow one another.
-    return Plan(
-        base=assign({"task": arm.task}, arm.settings),
-        seeds=arm.seeds,
-        trials=arm.trials,
-        in_flight=1,
-    )
+        chosen |= names & {wanted} or names
+    return [each for name, each in named.items() if name in chosen]

@@ -1,13 +1,13 @@
 """Holding results against a paper's figures and claims."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikewright.studies import statistics
-from spikewright.studies.reproduction.protocol import Finding, Outcome, Verdict
+from spikewright.studies.reproduction.protocol import Finding, Outcome, Row, Section, Verdict
 from spikewright.studies.tables import number
 
 _CLOSE = 0.05  # Of a published figure's size.
@@ -44,16 +44,16 @@ def spread(values: Sequence[float]) -> str:
     return f"{mean} ({low} to {high}; {len(values)})" if low else f"{mean} (1)"
 
 
-def published(outcome: Outcome) -> str:
-    return "{:g} ± {:g}".format(*outcome.arm.published) if outcome.arm.published else ""
+def published(figures: Sequence[float] | None) -> str:
+    return "{:g} ± {:g}".format(*figures) if figures else ""
 
 
 def against_published(outcome: Outcome, values: Sequence[float], samples: int) -> list[str]:
     """By how much we differ, and the verdict. `samples` are behind the paper's deviation."""
-    assert outcome.arm.published
+    assert outcome.experiment.published
     if not values:
         return ["", "not run"]
-    mean, deviation = outcome.arm.published
+    mean, deviation = outcome.experiment.published
     margin = max(_CLOSE * abs(mean), 1.96 * deviation / math.sqrt(samples))
     low, high = _interval(values)
     verdict = "does not hold" if len(values) > 2 else "undecided"
@@ -61,28 +61,35 @@ def against_published(outcome: Outcome, values: Sequence[float], samples: int) -
     return [difference, "holds" if low - margin <= mean <= high + margin else verdict]
 
 
-def judged(contrasts: list[Contrast]) -> list[Finding]:
-    ready = [each for each in contrasts if len(each.first) and len(each.second)]
-    tests = [statistics.mann_whitney(each.first, each.second, len(ready)) for each in ready]
-    results = iter(zip(tests, statistics.holm([test["p"] for test in tests]), strict=True))
-    findings = []
-    for claim, theirs, first, second, expected in contrasts:
-        if not (len(first) and len(second)):
-            findings.append(Finding(claim, theirs, "", "not run"))
-            continue
-        test, p = next(results)
-        verdict: Verdict = "undecided"
-        if statistics.can_tell(len(first), len(second), len(ready)):
-            if p < statistics.LEVEL:
-                verdict = "holds" if np.sign(test["effect"]) == expected else "does not hold"
-            elif _are_level(first, second):
-                verdict = "does not hold" if expected else "holds"
-        findings.append(
-            Finding(
-                claim, theirs, f"{spread(first)} against {spread(second)}, p = {p:.2g}", verdict
-            )
-        )
-    return findings
+def section(
+    title: str,
+    text: str,
+    claims: Sequence[Contrast | Finding],
+    figure: Any = None,
+    of: str = "Claim",
+) -> Section:
+    return Section(title, text, [[of, "Theirs", "Ours", "Verdict"], *judged(claims)], figure)
+
+
+def judged(claims: Sequence[Contrast | Finding]) -> list[Finding]:
+    """The contrasts among them are tested together."""
+    pairs = [(each.first, each.second) for each in claims if isinstance(each, Contrast)]
+    tests = iter(statistics.compare_pairs(list(filter(all, pairs))))
+    return [_judged(each, tests) if isinstance(each, Contrast) else each for each in claims]
+
+
+def _judged(contrast: Contrast, tests: Iterator[Row]) -> Finding:
+    claim, theirs, first, second, expected = contrast
+    if not (first and second):
+        return Finding(claim, theirs, "", "not run")
+    test = next(tests)
+    verdict: Verdict = "undecided"
+    if test["verdict"].endswith("higher"):
+        verdict = "holds" if np.sign(test["effect"]) == expected else "does not hold"
+    elif test["verdict"] == "no difference shown" and _are_level(first, second):
+        verdict = "does not hold" if expected else "holds"
+    ours = f"{spread(first)} against {spread(second)}, p = {test['p_holm']:.2g}"
+    return Finding(claim, theirs, ours, verdict)
 
 
 def bounded(
@@ -106,10 +113,6 @@ def throughout(claim: str, theirs: str, pairs: Sequence[tuple[float, float]]) ->
     verdict: Verdict = "undecided" if 0 < higher < len(pairs) else "holds"
     verdict = "not run" if not pairs else verdict if higher else "does not hold"
     return Finding(claim, theirs, ", ".join(f"{a:g} against {b:g}" for a, b in pairs), verdict)
-
-
-def table(findings: list[Finding], first: str = "Claim") -> list[list[str]]:
-    return [[first, "Theirs", "Ours", "Verdict"], *map(list, findings)]
 
 
 def _interval(values: Sequence[float]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spikewright.studies.reproduction.protocol import Arm
+from spikewright.studies.reproduction.protocol import PaperExperiment
 
 NEURONS = ("lif", "ternary", "asymmetric")
 # Table 4, for each of those.
@@ -32,7 +32,7 @@ _SMALL = {"steps": 300_000, "update_every": 32, "environments": 32, "validate_ev
 _PAPER_SECONDS_PER_STEP, _OUR_SECONDS_PER_STEP, _SMALL_SECONDS = 0.038, 0.006, 150
 
 
-def arms() -> list[Arm]:
+def experiments() -> list[PaperExperiment]:
     paper = [
         _paper(game, neuron)._replace(published=figures)
         for game, own in GAMES.items()
@@ -41,16 +41,7 @@ def arms() -> list[Arm]:
     paper += [_paper("Breakout", name) for name in (*ABLATIONS, "asymmetric-poisson")]
     small = [_small(game, name) for game in SMALL_GAMES for name in COMPARED]
     small += [_small("Breakout", name) for name in ABLATIONS]
-    ours = [
-        Arm(
-            f"defaults/{game}/asymmetric",
-            f"ALE/{game}-v5",
-            {"steps": steps},
-            1,
-            steps * _OUR_SECONDS_PER_STEP,
-        )
-        for game, steps in OUR_STEPS.items()
-    ]
+    ours = [_ours(game, steps) for game, steps in OUR_STEPS.items()]
     return [*paper, *small, *ours]
 
 
@@ -59,13 +50,17 @@ def _settings(name: str) -> dict[str, Any]:
     return {"neuron": neuron, **_VARIANTS.get(variant, {})}
 
 
-def _paper(game: str, name: str) -> Arm:
+def _paper(game: str, name: str) -> PaperExperiment:
     settings = {"preset": "ternary-dqn", **_settings(name)}
-    return Arm(
-        f"paper/{game}/{name}", f"ALE/{game}-v5", settings, 1, 10**6 * _PAPER_SECONDS_PER_STEP
-    )
+    seconds = 10**6 * _PAPER_SECONDS_PER_STEP
+    return PaperExperiment(f"paper/{game}/{name}", f"ALE/{game}-v5", settings, 1, seconds)
 
 
-def _small(game: str, name: str) -> Arm:
-    settings = {**_SMALL, **_settings(name)}
-    return Arm(f"minatar/{game}/{name}", f"MinAtar/{game}-v1", settings, 5, _SMALL_SECONDS)
+def _small(game: str, name: str) -> PaperExperiment:
+    task, settings = f"MinAtar/{game}-v1", _SMALL | _settings(name)
+    return PaperExperiment(f"minatar/{game}/{name}", task, settings, 5, _SMALL_SECONDS)
+
+
+def _ours(game: str, steps: int) -> PaperExperiment:
+    name, seconds = f"defaults/{game}/asymmetric", steps * _OUR_SECONDS_PER_STEP
+    return PaperExperiment(name, f"ALE/{game}-v5", {"steps": steps}, 1, seconds)
