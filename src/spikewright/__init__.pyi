@@ -12,6 +12,7 @@ from .engine.network import Network as Network
 from .model.decoders import Decoder as Decoder
 from .model.decoders import FirstSpike as FirstSpike
 from .model.decoders import Greedy as Greedy
+from .model.decoders import Linear as Linear
 from .model.decoders import Rate as Rate
 from .model.decoders import Voting as Voting
 from .model.encoders import Bernoulli as Bernoulli

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import spikewright as sw
+from spikewright.tasks.source import Source
 from spikewright.tasks.tables.dataset import Dataset
 from support.paths import DATA
 
@@ -28,6 +29,10 @@ def frame(rows=60):
 
 def read(file, target="kind", **options):
     return Dataset.read(str(file), target, sw.Table(**options), 0)
+
+
+def features_in(table, schema, usual):
+    return Source(task="t.csv", table=usual).questions(table, schema)[0].features
 
 
 def written(text, name="t.csv", encoding="utf-8"):

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support.tables import frame, read, written
+from support.tables import features_in, frame, read, written
 
 import spikewright as sw
 from spikewright.core.spreadsheet import write_csv
 from spikewright.tasks.tables.categories import Categories
-from spikewright.tasks.tables.dataset import Dataset, Splits, features_in
+from spikewright.tasks.tables.dataset import Dataset, Splits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is read as|taken as one label)")
 

@@ -7,11 +7,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support.tables import BRIEF, CASES, read, written
+from support.tables import BRIEF, CASES, features_in, read, written
 
 import spikewright as sw
 from spikewright.tasks.tables import sheet
-from spikewright.tasks.tables.dataset import features_in
 
 
 def case(name, target="state"):

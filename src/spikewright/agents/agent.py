@@ -16,7 +16,7 @@ from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import stream
 from spikewright.engine.controllers.base import Controller
-from spikewright.engine.dispatch import controller_for, decide_rows
+from spikewright.engine.dispatch import controller_for
 from spikewright.engine.network import Network, Population
 from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
@@ -117,14 +117,20 @@ class Agent:
             )
         return self.design.observations.table
 
-    def predict(self, rows: Any) -> NDArray[np.str_]:
-        """The label of each row: of a file, a data frame, or an array[row, feature]."""
-        return np.array(self.schema.labels).take(self.classify(rows))
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """The label or the number of each row: of a file, a data frame, or an array[row, feature].
+
+        Recordings are such a table, [case, channel, time], or a list of [channel, time]. There is
+        an answer for each, or as in training for each of their samples, end to end.
+        """
+        return self.schema.spelt(self.classify(rows))
 
     def classify(self, rows: Any, graded: bool = False) -> NDArray[Any]:
-        """The action for each such row, which is a place in `schema.labels`."""
-        features = self.source.features(rows, self.schema)
-        return decide_rows(self.population, features, np.arange(len(features)), None, graded)[0]  # type: ignore[no-any-return]
+        """The action behind each such answer, which is a place in `schema.labels` or the number."""
+        if graded and self.schema.is_numeric:
+            raise SpikewrightError("the agent predicts a number, which has no probabilities")
+        samples, answered = self.source.questions(rows, self.schema)
+        return np.asarray(samples.decide(self.population, answered, graded=graded)[0])
 
     def predict_proba(self, rows: Any) -> NDArray[np.float64]:
         """[row, class], at the classes' real frequencies. `predict` favours rare ones more."""

@@ -15,7 +15,7 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import Seed
 from spikewright.core.settings import Settings
 from spikewright.model.schema import Format
-from spikewright.tasks.scores import Classification, Evaluation
+from spikewright.tasks.scores import Result
 from spikewright.tasks.source import Factory, named_source
 
 
@@ -65,12 +65,12 @@ def evaluate(
     threads: int | None = None,
     all_rows: bool = False,
     **form: Any,
-) -> Evaluation | Classification:
-    """Play test episodes, which no training run has seen, or classify a table's test rows.
+) -> Result:
+    """Play test episodes, which no training run has seen, or predict a table's test rows.
 
     `env` is an id or a factory to play instead of the environment that the agent names. For a
-    classifier it is another table, written in this `form`, of which only the rows that it has not
-    seen are scored, or else `all_rows`.
+    table's agent it is another table, written in this `form`, of which only the rows that it has
+    not seen are scored, or else `all_rows`.
     `env_kwargs` go on top of the environment's arguments in training.
     """
     if "task" in form:

@@ -1,4 +1,4 @@
-"""A classifier's scores on another table than that of training."""
+"""An agent's scores on another table than that of training."""
 
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -8,37 +8,40 @@ import numpy as np
 from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format
-from spikewright.tasks.scores import Classification, Confusion
+from spikewright.tasks.scores import Result
 from spikewright.tasks.table import stored_options
+from spikewright.tasks.targets import Target
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
 
 
-def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Classification:
+def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Result:
     """On the labelled rows that it has not seen. Of the table of training, those are the test's."""
     from spikewright.tasks.tables import dataset
 
     schema, options, seen = agent.schema, stored_options(agent.source), agent.seen_rows
     if own := _as_trained_on(agent, table, form):
-        features, truth, rows = own.features, own.classes, own.splits.test
+        samples, truth, rows = own.samples, own.targets, own.splits.test
     else:
-        features, truth, hashes = dataset.labelled_rows(table, schema, form, options)
-        if dataset.digest(features, truth) == schema.digest:
-            rows = dataset.Splits.of(truth, options.test_share, 0, schema.split_seed).test
+        samples, truth, hashes = dataset.labelled_rows(table, schema, form, options)
+        if dataset.digest(samples.features, truth) == schema.digest:
+            classes = np.zeros(len(truth), np.intp) if schema.is_numeric else truth
+            rows = dataset.Splits.of(classes, options.test_share, 0, schema.split_seed).test
         else:
             if seen is None and (own := _as_trained_on(agent, agent.source.task, Format())):
                 seen = own.seen
             rows = np.flatnonzero(~np.isin(hashes, () if seen is None else seen).any(axis=0))
-    if all_rows:
-        rows = np.arange(len(truth))
-    elif not len(rows):
+    answered = samples.answered(schema.per_sample)
+    rows = answered if all_rows else np.intersect1d(rows, answered)
+    if not len(rows):
+        kind = "recording" if schema.has_recordings else "row"
         groups = "".join(f" or on its {name!r}" for name in schema.groups)
         raise SpikewrightError(
-            f"no row is left to score: the agent was trained or validated on each{groups}; "
-            "give new rows, or add --all-rows to score these anyway"
+            f"no {kind} is left to score: the agent was trained or validated on each{groups}; "
+            f"give new {kind}s, or add --all-rows to score these anyway"
         )
-    left_out: Any = len(truth) - len(rows)
+    left_out: Any = len(answered) - len(rows)
     if not (all_rows or left_out or seen is not None):
         left_out = "unknown"
         warnings.warn(
@@ -46,8 +49,8 @@ def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Cla
             "some of them; put that table back, or train again",
             stacklevel=1,
         )
-    confusion = Confusion.of(truth[rows], agent.classify(features[rows]), len(schema.labels))
-    return Classification(labels=schema.labels, confusion=confusion, seen=left_out)
+    given = samples.decide(agent.population, rows)[0]
+    return Target.of(schema).result(truth[rows], given, seen=left_out)
 
 
 def _as_trained_on(agent: Agent, table: Any, form: Format) -> "Dataset | None":

@@ -64,7 +64,7 @@ def predict(
     settings: options.Reading = None,
     imports: options.Imports = None,
 ) -> None:
-    """Print a label for each row of a table, as CSV."""
+    """Print a label or a number for each row or recording of a table, as CSV."""
     with output.working(imports):
         labels = sw.predict(agent, file, keep=keep or (), **options.reading(encoding, settings))
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]

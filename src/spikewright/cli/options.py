@@ -35,6 +35,7 @@ _ENCODERS = (
 _DECODERS = "neat: voting, first-spike, or rate for continuous actions. dqn: greedy."
 _TARGET = "A table's column to predict; with no header, its number."
 _GROUP = "Rows with one value in it stay in one split."
+_RECORDING = "Each row is one sample of the recording that this names."
 _SET = "A setting of the method, or neuron.KEY, encoder.KEY, decoder.KEY, env.KEY or table.KEY."
 _READING = "How to read a table, such as table.decimal or table.sheet; to evaluate, env.KEY too."
 
@@ -54,6 +55,7 @@ def experiment(
         list[str] | None, Option(metavar="COLUMN", help="A column to leave out.")
     ] = None,
     group: Annotated[str | None, Option(metavar="COLUMN", help=_GROUP)] = None,
+    recording: Annotated[str | None, Option(metavar="COLUMN", help=_RECORDING)] = None,
     encoding: Encoding = None,
     settings: Assignments = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
@@ -63,7 +65,7 @@ def experiment(
     names = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
     for part, name in names.items():
         tables[part] |= {} if name is None else {"name": name}
-    tables["table"] |= _given(ignore=ignore, group=group, encoding=encoding)
+    tables["table"] |= _given(ignore=ignore, group=group, recording=recording, encoding=encoding)
     tables["env_kwargs"] = tables.pop("env")
     return tables | {"task": task, "preset": preset, "target": target, "seed": seed}
 

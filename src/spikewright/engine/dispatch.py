@@ -26,7 +26,7 @@ Features = NDArray[np.float64]
 Sharing = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
 
 _WORK_PER_JOB = 2**25  # Synapse steps: a few milliseconds.
-_ROWS_PER_JOB = 4096
+_ROWS_PER_JOB, _RECORDINGS_PER_JOB = 4096, 256
 
 
 def controller_for(
@@ -88,6 +88,41 @@ def decide_rows(
     parts = iter(share(work, [(first, own) for first in firsts for own in spans]))
     joined = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
     return np.asarray(np.concatenate(joined))
+
+
+def decide_samples(
+    population: Population,
+    features: Features,
+    starts: NDArray[np.intp],
+    lengths: NDArray[np.intp],
+    graded: bool = False,
+    share: Sharing = map,
+) -> NDArray[Any]:
+    """As `decide_rows`, for all samples of these recordings, end to end. Each starts from rest."""
+    design, places = population.design, np.cumsum(lengths) - lengths
+    kind = float if graded or design.actions.kind == "continuous" else np.intp
+    choices = (design.outputs // design.group,) * graded
+    found = np.zeros((len(population), *choices, lengths.sum()), kind)
+    # A batch lasts as long as its longest, so it holds none that is under half as long.
+    order = np.argsort(lengths, kind="stable")
+    alike = np.split(order, np.flatnonzero(np.diff(np.frexp(lengths[order])[1])) + 1)
+    jobs = [
+        own[n:][:_RECORDINGS_PER_JOB]
+        for own in alike
+        for n in range(0, len(own), _RECORDINGS_PER_JOB)
+    ]
+
+    def work(own: NDArray[np.intp]) -> None:
+        controller, last = LayerController(population, len(own), record=False), lengths[own] - 1
+        for member in range(len(population)):
+            controller.reset(member=member)
+            for step in range(last.max() + 1):
+                answers = controller.act(features[starts[own] + np.minimum(step, last)])
+                answers, going = controller.evidence() if graded else answers, step <= last
+                found[member][..., places[own[going]] + step] = answers[..., going]
+
+    list(share(work, jobs))
+    return np.asarray(found)
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

@@ -69,11 +69,16 @@ class Rate(SpikeDecoder):
     """The difference, in spikes per neuron and step, at which the action reaches its bound."""
 
 
-class Greedy(Decoder):
+class ReadoutDecoder(Decoder):
+    """A decoder that reads a readout."""
+
+    reads_spikes: ClassVar[bool] = False
+
+
+class Greedy(ReadoutDecoder):
     """The action with the highest Q-value: a linear layer on the spikes, summed over the window."""
 
     name: ClassVar[str] = "greedy"
-    reads_spikes: ClassVar[bool] = False
     actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
 
     epsilon: float = Field(0.0, ge=0, le=1)
@@ -82,3 +87,10 @@ class Greedy(Decoder):
     @property
     def is_random(self) -> bool:
         return self.epsilon > 0
+
+
+class Linear(ReadoutDecoder):
+    """A continuous action from a readout's value, with -1 and 1 at the action's bounds."""
+
+    name: ClassVar[str] = "linear"
+    actions: ClassVar[Literal["discrete", "continuous"]] = "continuous"

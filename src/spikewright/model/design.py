@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
-from spikewright.model.decoders import Decoder, SpikeDecoder
+from spikewright.model.decoders import Decoder, ReadoutDecoder, SpikeDecoder
 from spikewright.model.encoders import Bernoulli, Encoder, Intervals, LayerInput
 from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, Picture
@@ -39,7 +39,7 @@ class Design(Settings):
         if self.has_receptors and self.frames.stack > 1:
             raise SpikewrightError(f"the encoder {self.encoder.name!r} takes no stack of frames")
         if self.decoder.actions != self.actions.kind:
-            kinds = SpikeDecoder.kinds().items()
+            kinds = (SpikeDecoder if self.decoder.reads_spikes else ReadoutDecoder).kinds().items()
             fitting = [name for name, kind in kinds if kind.actions == self.actions.kind]
             raise SpikewrightError(
                 f"the decoder {self.decoder.name!r} cannot give {self.actions.kind} actions; "
@@ -52,9 +52,14 @@ class Design(Settings):
         if len(self.decoder.calibrated.offsets) not in (0, self.actions.joint):
             raise SpikewrightError("a classifier's offsets must be one number for each class")
         if table := self.observations.table:
-            if self.carry_state:
+            if self.carry_state and not table.has_recordings:
                 raise SpikewrightError("a table's rows stand alone; leave out carry_state")
-            if (self.actions.counts, self.actions.starts) != ((len(table.labels),), (0,)):
+            if table.has_recordings and not self.carry_state:
+                raise SpikewrightError("a recording's samples follow each other; set carry_state")
+            if table.is_numeric:
+                if self.actions.kind != "continuous" or self.actions.shape:
+                    raise SpikewrightError("a regression needs one number as its action")
+            elif (self.actions.counts, self.actions.starts) != ((len(table.labels),), (0,)):
                 raise SpikewrightError("a classifier needs one choice for each label")
         return self
 
@@ -121,8 +126,9 @@ class Design(Settings):
 
     @property
     def outputs(self) -> int:
-        choices = sum(self.actions.choices) if self.decoder.reads_spikes else self.actions.joint
-        return choices * self.group
+        if self.decoder.reads_spikes:
+            return sum(self.actions.choices) * self.group
+        return self.actions.joint if self.actions.kind == "discrete" else self.actions.size
 
     @property
     def ports(self) -> dict[str, Any]:

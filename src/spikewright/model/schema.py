@@ -1,4 +1,4 @@
-"""A table as plain data: how to read it, and what a classifier remembers of it."""
+"""A table as plain data: how to read it, and what an agent remembers of it."""
 
 from typing import Any, Literal, Self
 
@@ -60,7 +60,13 @@ class Table(Format):
     categorical: tuple[str, ...] = ()
     """Columns that hold categories, however they look. The target may be one."""
     numeric: tuple[str, ...] = ()
-    """Columns that hold measurements, though they look like identifiers or hold words too."""
+    """Columns that hold measurements, however they look. The target may be one."""
+    recording: str | None = Field(None, coerce_numbers_to_str=True)
+    """If each row is one sample, the column that names its recording."""
+    time: str | None = Field(None, coerce_numbers_to_str=True)
+    """The column that puts a recording's samples in order. By default, any that looks like it."""
+    target_per: Literal["recording", "sample"] | None = None
+    """By default "recording", if the target is constant within every one."""
     group: str | None = Field(None, coerce_numbers_to_str=True)
     """A column whose equal cells keep their rows in one split. By default, any identifier."""
     keep_together: bool = True
@@ -87,6 +93,13 @@ class Table(Format):
     @classmethod
     def _accept_one_column(cls, names: Any) -> Any:
         return tuple(map(str, names if isinstance(names, list | tuple) else [names]))
+
+    @model_validator(mode="after")
+    def _check_recording(self) -> Self:
+        if self.recording is None and (self.time or self.target_per):
+            name = "time" if self.time else "target_per"
+            raise SpikewrightError(f"table.{name} is for recordings; add --recording COLUMN")
+        return self
 
 
 class Column(Settings):
@@ -121,10 +134,28 @@ class Column(Settings):
         return len(self.categories) or 1
 
 
+class Recording(Settings):
+    """The columns that make recordings of a table's rows."""
+
+    column: str
+    within: tuple[str, ...] = ()
+    """The groups under which an id repeats, as take 1 does for each person."""
+    time: str | None = None
+    per_sample: bool = False
+    """Whether each sample has a target. Otherwise each recording has one."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return (*self.within, self.column)
+
+
 class Schema(Settings):
     columns: tuple[Column, ...] = Field(min_length=1)
     target: str
-    labels: tuple[str, ...] = Field(min_length=2)
+    labels: tuple[str, ...] = ()
+    number: Column | None = None
+    """In place of labels, how a numeric target was written."""
+    recording: Recording | None = None
     match_case: bool = False
     groups: tuple[str, ...] = ()
     """The columns of identifiers whose rows were kept together."""
@@ -138,7 +169,21 @@ class Schema(Settings):
     def _check_labels(self) -> Self:
         if len(set(self.labels)) < len(self.labels):
             raise SpikewrightError("two classes have the same label")
+        if self.labels if self.number else len(self.labels) < 2:
+            raise SpikewrightError("a target is either a number, or one of two labels or more")
         return self
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.number is not None
+
+    @property
+    def has_recordings(self) -> bool:
+        return self.recording is not None
+
+    @property
+    def per_sample(self) -> bool:
+        return self.recording is not None and self.recording.per_sample
 
     @property
     def names(self) -> list[str]:
@@ -152,6 +197,10 @@ class Schema(Settings):
             for column in self.columns
             for name in [f"{column.name}={each}" for each in column.categories] or [column.name]
         ]
+
+    def spelt(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """The labels that an agent's actions stand for, or else the numbers that they are."""
+        return actions if self.is_numeric else np.array(self.labels).take(actions)
 
     def completed(self, rows: ArrayLike) -> NDArray[np.float64]:
         """Features[row, feature] with each column's fill in place of NaN."""

@@ -87,3 +87,52 @@ class Classification(Settings):
         seen = {} if self.seen is None else {"seen_rows_left_out": self.seen}
         rows = {"rows": int(np.sum(counts)), **seen, "labels": list(self.labels)}
         return {"score": self.score, **figures, **rows, "confusion": counts}
+
+
+class Errors(Settings):
+    r2: float
+    mean_absolute_error: float
+    """In the target's unit."""
+
+    @classmethod
+    def of(cls, truth: NDArray[np.float64], predicted: NDArray[np.float64]) -> Self:
+        mean = float(np.abs(predicted - truth).mean())
+        return cls(r2=r_squared(truth, predicted), mean_absolute_error=mean)
+
+
+class Regression(Settings):
+    target: str
+    rows: int
+    errors: Errors
+    baseline: Errors | None = None
+    """Those of ridge regression, fitted to all but the test rows."""
+    pairs: tuple[tuple[float, float], ...] = ()
+    """The true and the predicted value of some rows, for a figure."""
+    seen: int | Literal["unknown"] | None = None
+    """As for a classification."""
+
+    @property
+    def score(self) -> float:
+        return self.errors.r2
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"regression": self}
+
+    def summary(self) -> dict[str, Any]:
+        figures = {
+            f"{prefix}{name}": value
+            for prefix, errors in (("", self.errors), ("linear_", self.baseline))
+            for name, value in errors or ()
+        }
+        seen = {} if self.seen is None else {"seen_rows_left_out": self.seen}
+        return {"score": self.score, **figures, "rows": self.rows, **seen}
+
+
+Result = Evaluation | Classification | Regression
+
+
+def r_squared(truth: NDArray[np.float64], predicted: NDArray[np.float64]) -> float:
+    """The share of the variance that is explained. With none, it is 1 if exact and otherwise 0."""
+    missed = np.mean((predicted - truth) ** 2)
+    return float(1 - missed / truth.var() if np.ptp(truth) else missed == 0)

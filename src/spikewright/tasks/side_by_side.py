@@ -1,6 +1,6 @@
 """Two forms of one agent on the same test episodes or rows, and how often they agree."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 from spikewright.core.seeds import episode_seeds
 from spikewright.model.spaces import Actions
 from spikewright.tasks.episodes import Env, play_episode
-
-if TYPE_CHECKING:
-    from spikewright.tasks.tables.dataset import Dataset
+from spikewright.tasks.samples import Samples
 
 
 class Player(Protocol):
@@ -19,29 +17,15 @@ class Player(Protocol):
     def act(self, observation: Any) -> Any: ...
 
 
-def on_rows(
-    original: Player, other: Player, data: "Dataset", rows: NDArray[np.intp]
-) -> dict[str, Any]:
-    """Classes are judged on these rows too, since a rare one has hardly any test rows."""
-    rows = np.union1d(data.splits.test, rows)
-    original.reset(0)
-    ours, theirs = np.array(
-        [(original.act(each), other.act(each)) for each in data.features[rows]]
-    ).T
-    truth, is_test = data.classes[rows], np.isin(rows, data.splits.test)
-    classes = {}
-    for place, label in enumerate(data.schema.labels):
-        own = classes[label] = {"rows": int(np.sum(truth == place))}
-        for whose, given in (("", theirs), ("original_", ours)):
-            own[f"{whose}found"] = int(np.sum(truth[given == place] == place))
-            own[f"{whose}false_alarms"] = int(np.sum(truth[given == place] != place))
-    return {
-        "score": float(np.mean((theirs == truth)[is_test])),
-        "original_score": float(np.mean((ours == truth)[is_test])),
-        "agreement": float(np.mean((ours == theirs)[is_test])),
-        "rows": int(is_test.sum()),
-        "classes": classes,
-    }
+def on_rows(player: Player, samples: Samples, rows: NDArray[np.intp]) -> NDArray[Any]:
+    """Its answers at these rows, which are in order, when it takes one sample at a time."""
+    answers: list[Any] = []
+    player.reset(0)
+    for start, length in zip(*samples.spans(rows), strict=True):
+        if samples.lengths is not None:
+            player.reset(0)
+        answers += map(player.act, samples.features[start : start + length])
+    return np.array(answers)[np.searchsorted(samples.whole(rows), rows)]
 
 
 def in_episodes(

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tomli_w
-from numpy.typing import NDArray
 from pydantic import Field
 
 from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.core.settings import Settings
-from spikewright.model.schema import BUNDLED, Schema, Table, names_a_table
+from spikewright.model.schema import BUNDLED, Format, Schema, Table, names_a_table
+from spikewright.tasks.samples import Rows, Samples, are_recordings
 
 if TYPE_CHECKING:
     import gymnasium
@@ -51,13 +51,23 @@ class Source(Settings):
         """With these on top of the environment's own."""
         return self.model_copy(update={"env": self.env | dict(arguments)})
 
-    def features(self, rows: Any, schema: Schema) -> NDArray[np.float64]:
-        """[row, feature], of such an array or of a table that is written as this source's."""
-        if isinstance(rows, np.ndarray | list | tuple):
-            return schema.completed(rows)
-        from spikewright.tasks.tables.dataset import features_in
+    def questions(self, rows: Any, schema: Schema) -> tuple[Samples, Rows]:
+        """The samples of arrays, or of a table written as this source's, and the rows to answer."""
+        if not isinstance(rows, np.ndarray | list | tuple):
+            from spikewright.tasks.tables import dataset
 
-        return features_in(rows, schema, self.table)
+            sheet = dataset.sheet_for(rows, schema, Format(), self.table)
+            return dataset.questions(sheet, schema, Format(), self.table)
+        if not schema.has_recordings:
+            samples = Samples(schema.completed(rows))
+        elif are_recordings(rows):
+            samples = Samples.of_arrays(rows, len(schema.features))
+        else:
+            raise SpikewrightError(
+                f"the agent takes recordings; give [case, {len(schema.features)} channels, time], "
+                "a list of [channel, time], or a table with names"
+            )
+        return samples, samples.answered(schema.per_sample)
 
     def implied_arguments(self) -> dict[str, Any]:
         """Those of an id that a run should record, though nobody gave them."""

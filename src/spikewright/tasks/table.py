@@ -1,8 +1,8 @@
-"""A table as a task: rows to classify, in three splits."""
+"""A table as a task: rows or recordings, with a class or a number to predict, in three splits."""
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,16 +21,19 @@ from spikewright.model.scaling import (
     measured_range,
 )
 from spikewright.model.schema import Table, bundled_name
-from spikewright.model.spaces import Actions, Observations, Part
-from spikewright.tasks.scores import Classification, Confusion
+from spikewright.model.spaces import Observations, Part
+from spikewright.tasks.samples import spanned, starts_of
+from spikewright.tasks.scores import Result
 from spikewright.tasks.side_by_side import Player, on_rows
 from spikewright.tasks.source import Source
-from spikewright.tasks.task import Rows, Sample, Sampling, Scorer, Task, Watched
+from spikewright.tasks.targets import Target
+from spikewright.tasks.task import Cases, Rows, Sample, Sampling, Scorer, Task, Watched
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
 
 _WATCHED_ROWS, _JUDGED_ROWS, _COMPARED_ROWS = 200, 10_000, 20_000
+_WATCHED_RECORDINGS, _WATCHED_SAMPLES = 20, 500
 
 
 def stored_options(source: Source) -> Table:
@@ -48,9 +51,10 @@ class TableTask(Task):
         self.data, training = data, data.splits.train
         part = Part(shape=data.features.shape[1:])
         self.observations = Observations(parts=(part,), table=data.schema)
-        self.actions = Actions(
-            shape=(), dtype="int64", counts=[len(data.schema.labels)], starts=[0]
-        )
+        self._target, self._samples = Target.of(data.schema), data.samples
+        self.actions = self._target.actions(data.targets[training])
+        self.rows = int(self._samples.spans(training)[1].sum())
+        self._validation = data.splits.validation if len(data.splits.validation) else training
         self._class_weights = np.bincount(data.classes[training]) ** -stored_options(source).balance
         self._cumulative_weights, self.seen_rows = np.cumsum(self.weights(training)), data.seen
         self._known = np.concatenate([training, data.splits.validation])
@@ -90,7 +94,7 @@ class TableTask(Task):
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         """From the training rows. What is constant in them has no say, whatever it is later."""
-        features, rows = self.data.features, self.data.splits.train
+        features, rows = self.data.features, self._samples.whole(self.data.splits.train)
         scaling = Scaling(*np.zeros((2, features.shape[1])))
         for feature, is_category in enumerate(self.observations.categorical):
             values = features[rows, feature]
@@ -107,7 +111,7 @@ class TableTask(Task):
         return scaling
 
     def examples(self, count: int, seed: int) -> list[Any]:
-        rows = stream(seed, "examples").choice(self.data.splits.train, count)
+        rows = stream(seed, "examples").choice(self._samples.whole(self.data.splits.train), count)
         return list(self.data.features[rows])
 
     def sample(self, count: int, seed: int, index: int = 0) -> Sample:
@@ -117,6 +121,14 @@ class TableTask(Task):
         draws = stream(seed, "rows", index).random(count) * cumulative[-1]
         rows = rows[np.searchsorted(cumulative, draws)]
         return Sample(data.features, rows, data.classes[rows], np.full(count, 1 / count))
+
+    def cases(self, split: Literal["train", "validation"] = "train") -> Cases:
+        answered = {"train": self.data.splits.train, "validation": self._validation}[split]
+        starts, lengths = self._samples.spans(answered)
+        rows = spanned(starts, lengths)
+        features, weights = np.ascontiguousarray(self.data.features[rows]), self.weights(rows)
+        targets = self.data.targets[rows]
+        return Cases(features, targets, starts_of(lengths), lengths, weights * len(rows))
 
     def training_round(
         self, members: int, sampling: Sampling, seed: int, number: int
@@ -139,47 +151,57 @@ class TableTask(Task):
         return 1, score
 
     def validate(self, agent: Population, seed: int, first: int, end: int) -> NDArray[np.float64]:
-        splits = self.data.splits
-        rows = splits.validation if len(splits.validation) else splits.train
-        hits = self._decide(agent, rows)[0] == self.data.classes[rows]
-        # Rounded, so that equally good candidates tie.
-        return np.full(len(rows), round(float(hits @ self.weights(rows)), 12))
+        rows = self._validation
+        given = self._decide(agent, rows)[0]
+        score = self._target.score(self.data.targets[rows], given, self.weights(rows))
+        return np.full(len(rows), round(score, 12))  # So that equally good candidates tie.
 
     def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
-        """A few validation rows would let far too much go, and a mean would let a rare class."""
+        """A few validation rows would let far too much go."""
         rows = self._judged_rows
-        truth = self.data.classes[rows]
-        hits = self._decide(agent, rows)[0] == truth
-        classes = np.unique(truth, return_inverse=True)[1]
-        recalls = np.bincount(classes, hits) / np.bincount(classes)
-        return np.append(self.validate(agent, seed, 0, 0).mean(), recalls)
+        kept = self._target.kept(self.data.targets[rows], self._decide(agent, rows)[0])
+        return np.append(self.validate(agent, seed, 0, 0).mean(), kept)
 
-    def calibrate(self, agent: Population) -> Calibration:
+    def calibrate(self, agent: Population) -> Calibration | None:
         """At the classes' real frequencies, whatever `balance` was."""
+        if self.data.schema.is_numeric:
+            return None
         _, rows, truth, _ = self.sample(_JUDGED_ROWS, 0)
         sizes = np.bincount(self.data.classes[self._known], minlength=self.actions.joint)
         return Calibration.fitted(self._decide(agent, rows, graded=True)[0], truth, sizes)
 
-    def test(self, agent: Population, episodes: int, seed: int) -> Classification:
-        from spikewright.tasks.tables.baseline import logistic_regression
+    def test(self, agent: Population, episodes: int, seed: int) -> Result:
+        from spikewright.tasks.tables.baseline import linear_model
 
         data, rows = self.data, self.data.splits.test
-        ours, theirs = (
-            Confusion.of(data.classes[rows], each, self.actions.joint)
-            for each in (self._decide(agent, rows, None)[0], logistic_regression(data))
-        )
-        return Classification(labels=data.schema.labels, confusion=ours, baseline=theirs)
+        given = self._decide(agent, rows, None)[0]
+        return self._target.result(data.targets[rows], given, linear_model(data))
 
     def watch(
-        self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False
+        self,
+        agent: Population,
+        episodes: int = _WATCHED_RECORDINGS,
+        limit: int = 2**62,
+        rare: bool = False,
     ) -> Watched:
-        rows = self.sample(_WATCHED_ROWS, 0).rows
-        rows = self._of_each_class(self.data.splits.train, _WATCHED_ROWS) if rare else rows
-        return [(0, list(self.data.features[rows[:limit]]))]
+        data, rows = self.data, self.sample(_WATCHED_ROWS, 0).rows
+        if not data.schema.has_recordings:
+            rows = self._of_each_class(data.splits.train, _WATCHED_ROWS) if rare else rows
+            return [(0, list(data.features[rows[:limit]]))]
+        rows = self._of_each_class(data.splits.train, max(episodes, self.actions.joint * rare))
+        starts, lengths = self._samples.spans(rows)
+        ends = starts + np.minimum(lengths, min(limit, _WATCHED_SAMPLES))
+        return [(0, list(data.features[slice(*own)])) for own in zip(starts, ends, strict=True)]
 
     def compare(self, original: Player, other: Player, episodes: int | None) -> dict[str, Any]:
-        rows = self._of_each_class(np.arange(len(self.data.classes)), _COMPARED_ROWS)
-        return on_rows(original, other, self.data, rows)
+        data = self.data
+        rows = np.sort(np.concatenate(data.splits))
+        count = _COMPARED_ROWS * len(rows) // len(data.features)
+        rows = np.union1d(data.splits.test, self._of_each_class(rows, count))
+        ours, theirs = (on_rows(each, self._samples, rows) for each in (original, other))
+        return self._target.compared(
+            data.targets[rows], ours, theirs, np.isin(rows, data.splits.test)
+        )
 
     def weights(self, rows: Rows) -> NDArray[np.float64]:
         """They sum to 1, and make up for part of a class's rarity."""
@@ -201,5 +223,4 @@ class TableTask(Task):
     def _decide(
         self, population: Population, rows: Rows, seed: int | None = 0, graded: bool = False
     ) -> NDArray[Any]:
-        features = self.data.features
-        return dispatch.decide_rows(population, features, rows, seed, graded, self.share_out)
+        return self._samples.decide(population, rows, seed, graded, self.share_out)

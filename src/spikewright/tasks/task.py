@@ -17,7 +17,7 @@ from spikewright.model.scaling import Scaling, ScalingRule
 from spikewright.model.spaces import Actions, Observations
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.episodes import Env
-from spikewright.tasks.scores import Classification, Evaluation
+from spikewright.tasks.scores import Result
 from spikewright.tasks.side_by_side import Player
 from spikewright.tasks.source import Source
 
@@ -51,6 +51,20 @@ class Sample(NamedTuple):
     weights: NDArray[np.float64]
 
 
+class Cases(NamedTuple):
+    """One split of a table. A case is a recording, or a row that stands alone."""
+
+    features: NDArray[np.float64]
+    """[row, feature], unscaled and with no gaps. A case's rows follow each other, in order."""
+    targets: NDArray[Any]
+    """[row]: a class's number, or a float64. A recording's target repeats on its rows."""
+    starts: Rows
+    """[case], as are the lengths."""
+    lengths: Rows
+    weights: NDArray[np.float64]
+    """[row], by `balance`. Their mean is 1."""
+
+
 class Task(ABC):
     kind: ClassVar[Literal["environment", "table"]]
     observations: Observations
@@ -62,6 +76,8 @@ class Task(ABC):
     good_score: float | None = None
     """The score that counts as solving it."""
     seen_rows: NDArray[np.uint64] | None = None
+    rows = 0
+    """How many a table has for training. Each sample of a recording is one."""
 
     def __init__(self, source: Source, threads: int | None) -> None:
         threads = loky.cpu_count() if threads is None else threads
@@ -115,6 +131,12 @@ class Task(ABC):
         """All training rows, or `count` draws by weight where there are more."""
         raise SpikewrightError(f"{self.source.task} has no labelled rows to learn from")
 
+    def cases(self, split: Literal["train", "validation"] = "train") -> Cases:
+        """With no rows for validation, those for training stand in."""
+        raise SpikewrightError(
+            f"{self.source.task} has no labelled rows to learn from; give a table, or use neat"
+        )
+
     @abstractmethod
     def training_round(
         self, members: int, sampling: Sampling, seed: int, number: int
@@ -133,7 +155,7 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def test(self, agent: Population, episodes: int, seed: int) -> Evaluation | Classification: ...
+    def test(self, agent: Population, episodes: int, seed: int) -> Result: ...
 
     @abstractmethod
     def watch(

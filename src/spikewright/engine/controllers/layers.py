@@ -1,6 +1,6 @@
 """A controller on the layer kernels, for any network under any coding."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,20 @@ class LayerController(Controller):
         self._design, self._own = design, slice(count) if batch else 0
         self._epsilon = design.decoder.epsilon if isinstance(design.decoder, Greedy) else 0.0
         self._draws = design.is_random
+        self._decode: Callable[[Any, Any], Any]
         if design.decoder.reads_spikes:
             self._decoding = Decoding(design, count)
             self._read = design.actions.reader(self._decoding.results.actions[0].T[self._own])
+            self._decode = self._contest
+        elif design.actions.kind == "continuous":
+            self._decision = np.zeros((count, design.actions.size))
+            self._read, self._decode = (
+                design.actions.reader(self._decision[self._own]),
+                self._linear,
+            )
+            self._low, self._high = np.array([design.actions.low, design.actions.high])
         else:
-            self._listed = design.actions.listed(batch)
+            self._listed, self._decode = design.actions.listed(batch), self._greedy
         is_stateful = record or design.carry_state or design.decoder.reads_spikes
         self._rests = at_rest(population.wiring.layers, count) if is_stateful else ()
         encoder = design.encoder if isinstance(design.encoder, LayerInput) else None
@@ -41,7 +50,6 @@ class LayerController(Controller):
         shape = as_image(design.input_shape)
         self._plan = Plan(count, shape, (), design.window, encoder, constant, states=states)
         self._encode = self._frames if encoder else self._drives
-        self._decode = self._contest if design.decoder.reads_spikes else self._greedy
         self._finished = None  # The shape of a stack that has been through the preprocessing.
         if design.picture and design.picture.shape != shape:
             self._finished = (count, *shape)[not batch :]
@@ -115,6 +123,11 @@ class LayerController(Controller):
             if random_bits(seed - 1) < int(self._epsilon * 2**24):
                 choices[row] = random_bits(seed - 2) % self._outputs.shape[2]
         return self._listed(choices[self._own])
+
+    def _linear(self, *_: Any) -> Any:
+        low, high = self._low, self._high
+        np.clip((low + high) / 2 + (high - low) / 2 * self.q_values(), low, high, self._decision)
+        return self._read()[()]
 
     def _contest(self, _: Any, states: Any) -> Any:
         potentials = states[-1][:, 0, self._population.wiring.layers[-1].groups["outputs"]]

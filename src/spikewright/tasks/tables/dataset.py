@@ -18,15 +18,17 @@ import pyarrow
 from numpy.typing import NDArray
 
 from spikewright.core import storage
-from spikewright.model.schema import Format, Schema, Table, bundled_name
+from spikewright.model.schema import Format, Recording, Schema, Table, bundled_name
 from spikewright.model.spaces import MAX_CHOICES
-from spikewright.tasks.tables.categories import codes_among
+from spikewright.tasks.samples import Samples, starts_of
 from spikewright.tasks.tables.features import Reading, features_of, learn, read_columns
-from spikewright.tasks.tables.labels import keep_labelled, labels_of
+from spikewright.tasks.tables.labels import Targets, known_targets, read_targets
 from spikewright.tasks.tables.reading import read
+from spikewright.tasks.tables.recordings import Recordings
 from spikewright.tasks.tables.sheet import Rows, Sheet, from_frame, is_text, listed, positions
 from spikewright.tasks.tables.splits import (
     Hashes,
+    case_hashes,
     group_hashes,
     is_truth_table,
     row_hashes,
@@ -40,93 +42,160 @@ class Dataset:
     features: NDArray[np.float64]
     """[row, feature], with no gaps."""
     classes: Rows
+    """All 0, if the target is a number."""
     schema: Schema
     splits: Splits
+    """Of the rows at which an answer is due."""
     groups: Sequence[Hashes] = ()
     """Each row's identifier, for each of `schema.groups`."""
+    numbers: NDArray[np.float64] | None = None
+    lengths: Rows | None = None
+    """Of each recording."""
+
+    @property
+    def targets(self) -> NDArray[Any]:
+        return self.classes if self.numbers is None else self.numbers
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(self.features, self.lengths)
 
     @cached_property
     def seen(self) -> Hashes:
-        """The sorted hashes of the rows for training and validation, and of their groups."""
+        """The sorted hashes of the cases for training and validation, and of their groups."""
         rows = np.concatenate([self.splits.train, self.splits.validation])
-        hashes = np.unique([own[rows] for own in (row_hashes(self.features.T), *self.groups)])
+        own = case_hashes(self.features.T, self.lengths)
+        hashes = np.unique([each[rows] for each in (own, *self.groups)])
         return np.asarray(hashes[hashes != 0])
 
     @classmethod
     def read(cls, task: Any, target: str | None, options: Table, seed: int) -> Self:
-        sheet = sheet_of(task, options, [target] if target else [])
+        sheet = sheet_of(task, options, [own for own in (target, options.recording) if own])
         if target is None and bundled_name(task) is None:
             own = listed(sheet.names) if sheet.has_header else "no header, so give its number"
             raise SpikewrightError(f"name the column to predict with --target; {task} has {own}")
         place = sheet.require(target or sheet.names[-1])
-        keep_labelled(sheet, place, options)
-        labels, classes = labels_of(sheet, place, options)
-        if len(labels) == len(classes):
-            raise SpikewrightError(f"{task} has one row of each class; give it more rows")
+        recordings = Recordings.find(sheet, place, options) if options.recording else None
+        targets, recordings = read_targets(sheet, place, options, recordings)
+        classes, labels = targets.classes, targets.labels
+        lengths, recording = (
+            (recordings.lengths, recordings.columns) if recordings else (None, None)
+        )
+        cases = _Cases(len(sheet), lengths, bool(recording and recording.per_sample))
+        if len(labels) == len(cases.answered):
+            kind = "recording" if recordings else "row"
+            raise SpikewrightError(f"{task} has one {kind} of each class; give it more {kind}s")
         seed = seed if options.split_seed is None else options.split_seed
-        readings, places = read_columns(sheet, place, options, classes)
+        spent = recordings.spent if recordings else ()
+        readings, places = read_columns(sheet, place, options, targets.strata, spent)
+        if recordings:
+            readings = [_held(own, recordings, options) for own in readings]
         groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
+        groups = {name: cases.by_case(own) for name, own in groups.items()}
         # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
         counts = {name: len(np.unique(own)) for name, own in groups.items()}
         groups = dict(sorted(groups.items(), key=lambda g: (counts[g[0]] < 10, counts[g[0]])))
-        sets = _sets(readings, list(groups.values()), options)
-        splits = Splits.of(classes, options.test_share, options.validation_share, seed, sets)
+        sets = cases.sets(readings, list(groups.values()), options)
+        splits = cases.split(classes, options.test_share, options.validation_share, seed, sets)
         if sets is not None:
             groups = {name: own for name, own in groups.items() if _holds(own, sets)}
             _require_enough(sets, splits, classes, labels, list(groups), options)
-        columns, features = learn(readings, splits.train, sheet.origin)
+        columns, features = learn(readings, cases.whole(splits.train), sheet.origin)
         schema = Schema(
             columns=columns,
             target=sheet.names[place],
             labels=labels,
+            number=targets.number and targets.number.column(splits.train),
+            recording=recording,
             match_case=options.match_case,
             groups=tuple(groups),
             width=0 if sheet.has_header else len(sheet.names),
             split_seed=seed,
         )
-        del sheet, readings
+        del sheet, readings, recordings
         pyarrow.default_memory_pool().release_unused()  # Or it keeps as much as the file's text.
         features = schema.completed(features)
-        schema = schema.model_copy(update={"digest": digest(features, classes, sets)})
-        return cls(features, classes, schema, splits, list(groups.values()))
+        schema = schema.model_copy(update={"digest": digest(features, targets.values, sets)})
+        numbers = targets.number.values if targets.number else None
+        return cls(features, classes, schema, splits, list(groups.values()), numbers, lengths)
 
     @classmethod
     def given(
         cls,
-        rows: Sheet | NDArray[np.float64],
+        rows: Sheet | Samples,
         names: list[str],
-        labels: list[str],
-        classes: Rows,
+        targets: Targets,
         options: Table,
         seed: int,
         groups: Any = None,
+        per_sample: bool = False,
     ) -> Self:
         """From a program, which has chosen its columns and tests on rows of its own."""
+        classes, labels, number = targets
         if len(labels) > MAX_CHOICES:
             raise SpikewrightError(
                 f"a classifier takes up to {MAX_CHOICES:,} classes, not {len(labels):,}"
             )
         if isinstance(rows, Sheet):
             texts = list(compress(rows.names, map(is_text, rows.columns)))
-            readings, _ = read_columns(
-                rows, None, Table(categorical=texts, match_case=True), classes
-            )
+            told, lengths = Table(categorical=texts, match_case=True), None
+            readings, _ = read_columns(rows, None, told, classes)
         else:
-            readings = list(map(Reading, names, rows.T))
-        ties = [] if groups is None else [_given_groups(groups, len(classes))]
-        sets = _sets(readings, ties, options)
-        splits = Splits.of(classes, 0, options.validation_share, seed, sets)
-        is_wanted = options.validation_share * np.bincount(classes).max() >= 1
+            readings, lengths = list(map(Reading, names, rows.features.T)), rows.lengths
+        cases = _Cases(len(classes), lengths, per_sample)
+        ties = [] if groups is None else [_given_groups(groups, len(classes), lengths)]
+        sets = cases.sets(readings, ties, options)
+        splits = cases.split(classes, 0, options.validation_share, seed, sets)
+        is_wanted = options.validation_share * np.bincount(classes[cases.answered]).max() >= 1
         if ties and sets is not None and is_wanted and not len(splits.validation):
             raise SpikewrightError(
                 f"the groups, {sets.max() + 1:,} in all, are too few to validate on some; "
                 "give more, or set validation_share=0"
             )
-        columns, features = learn(readings, splits.train, "X")
+        columns, features = learn(readings, cases.whole(splits.train), "X")
         schema = Schema(
-            columns=columns, target="target", labels=labels, match_case=True, split_seed=seed
+            columns=columns,
+            target="target",
+            labels=labels,
+            number=number and number.column(splits.train),
+            recording=None
+            if lengths is None
+            else Recording(column="recording", per_sample=per_sample),
+            match_case=True,
+            split_seed=seed,
         )
-        return cls(schema.completed(features), classes, schema, splits)
+        numbers = number.values if number else None
+        return cls(schema.completed(features), classes, schema, splits, (), numbers, lengths)
+
+
+class _Cases:
+    """Splits a table by its cases: recordings, or rows that stand alone."""
+
+    def __init__(self, rows: int, lengths: Rows | None, per_sample: bool) -> None:
+        samples, self._lengths = Samples(np.zeros((rows, 0)), lengths), lengths
+        self.answered, self.whole = samples.answered(per_sample), samples.whole
+
+    def by_case(self, hashes: Hashes) -> Hashes:
+        """With a recording's first for all its rows."""
+        lengths = self._lengths
+        return hashes if lengths is None else np.repeat(hashes[starts_of(lengths)], lengths)
+
+    def sets(self, readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
+        """A number for each set of rows that must stay together."""
+        if (lengths := self._lengths) is None:
+            return _sets(readings, groups, options)
+        copies = [case_hashes((own.values for own in readings), lengths)] * options.keep_together
+        joined = together([own[starts_of(lengths)] for own in (*groups, *copies)])
+        return np.repeat(np.arange(len(lengths)) if joined is None else joined, lengths)
+
+    def split(
+        self, classes: Rows, test: float, validation: float, seed: int, sets: Rows | None
+    ) -> Splits:
+        rows = self.answered
+        splits = Splits.of(
+            classes[rows], test, validation, seed, None if sets is None else sets[rows]
+        )
+        return Splits(*(rows[own] for own in splits))
 
 
 def sheet_of(table: Any, form: Format, wanted: Sequence[str], usual: Format | None = None) -> Sheet:
@@ -160,43 +229,49 @@ def sheet_for(
     return dataclasses.replace(sheet, names=names)
 
 
-def features_from(
-    sheet: Sheet, schema: Schema, form: Format, usual: Format | None
-) -> NDArray[np.float64]:
+def samples_from(
+    sheet: Sheet, schema: Schema, form: Format, usual: Format | None, recordings: Recordings | None
+) -> Samples:
     accepts = form.accept_unknown or bool(usual and usual.accept_unknown)
-    return features_of(sheet, schema, form.decimal, accepts)
+    if recordings is None:
+        return Samples(features_of(sheet, schema, form.decimal, accepts))
+    features = features_of(sheet, schema, form.decimal, accepts, recordings.mender(accepts))
+    return Samples(features, recordings.lengths)
 
 
-def features_in(table: Any, schema: Schema, usual: Format | None) -> NDArray[np.float64]:
-    return features_from(sheet_for(table, schema, Format(), usual), schema, Format(), usual)
+def questions(
+    sheet: Sheet, schema: Schema, form: Format, usual: Format | None
+) -> tuple[Samples, Rows]:
+    """Its samples, and the rows to answer in the table's order. It sorts a sheet of recordings."""
+    recordings = Recordings.of(sheet, schema.recording, form) if schema.recording else None
+    rows = recordings.in_given_order(schema.per_sample) if recordings else np.arange(len(sheet))
+    return samples_from(sheet, schema, form, usual, recordings), rows
 
 
 def labelled_rows(
     table: Any, schema: Schema, form: Format, usual: Format
-) -> tuple[NDArray[np.float64], Rows, list[Hashes]]:
-    """Features, classes, and hashes as in `Dataset.seen`, of a table with another's columns."""
+) -> tuple[Samples, NDArray[Any], list[Hashes]]:
+    """Samples, targets, and hashes as in `Dataset.seen`, of a table with another's columns."""
     sheet = sheet_for(table, schema, form, usual, [schema.target])
-    place = sheet.require(schema.target)
-    keep_labelled(sheet, place, form)
-    classes = codes_among(sheet.columns[place], schema.labels, schema.match_case)
-    if (classes < 0).any():
-        row = classes.argmin()
-        raise SpikewrightError(
-            f"row {sheet.rows[row]} of {sheet.origin} has the label "
-            f"{sheet.cell(place, row)!r:.60}; the agent knows {listed(schema.labels)}"
-        )
-    features = features_from(sheet, schema, form, usual)
+    recordings = Recordings.of(sheet, schema.recording, form) if schema.recording else None
+    targets, recordings = known_targets(sheet, schema, form, recordings)
+    samples = samples_from(sheet, schema, form, usual, recordings)
     named = [name for name in schema.groups if sheet.find(name) is not None]
     groups = [_groups(sheet, sheet.require(name), name) for name in named]
-    return features, classes, [row_hashes(features.T), *groups]
+    return samples, targets, [case_hashes(samples.features.T, samples.lengths), *groups]
 
 
-def digest(features: NDArray[np.float64], classes: Rows, sets: Rows | None = None) -> str:
-    content = hashlib.sha256(classes.astype("<i8").tobytes())
+def digest(features: NDArray[np.float64], targets: NDArray[Any], sets: Rows | None = None) -> str:
+    content = hashlib.sha256((targets + 0).astype(f"<{targets.dtype.kind}8").tobytes())
     content.update(b"" if sets is None else sets.astype("<i8").tobytes())
     for column in features.T:
         content.update((column + 0.0).astype("<f8").tobytes())
     return content.hexdigest()
+
+
+def _held(own: Reading, recordings: Recordings, options: Table) -> Reading:
+    may_lack = options.accept_unknown or bool(np.isnan(own.values).all())
+    return own._replace(values=recordings.held(own.name, own.values, may_lack))
 
 
 def _groups(sheet: Sheet, place: int, name: str) -> Hashes:
@@ -204,14 +279,15 @@ def _groups(sheet: Sheet, place: int, name: str) -> Hashes:
     return group_hashes(name, sheet.columns[place])
 
 
-def _given_groups(groups: Any, rows: int) -> Hashes:
-    if np.shape(groups) != (rows,):
-        raise SpikewrightError(f"groups has the shape {np.shape(groups)}; give one for each row")
-    return group_hashes("", pyarrow.array(map(str, groups), "string"))
+def _given_groups(groups: Any, rows: int, lengths: Rows | None) -> Hashes:
+    if np.shape(groups) != (rows if lengths is None else len(lengths),):
+        kind = "row" if lengths is None else "recording"
+        raise SpikewrightError(f"groups has the shape {np.shape(groups)}; give one for each {kind}")
+    hashes = group_hashes("", pyarrow.array(map(str, groups), "string"))
+    return hashes if lengths is None else np.repeat(hashes, lengths)
 
 
 def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
-    """A number for each set of rows that must stay together."""
     if options.is_first_edition or not options.keep_together:
         return together(groups)
     columns = [own.values for own in sorted(readings, key=lambda own: not own.categories)]
@@ -234,17 +310,21 @@ def _require_enough(
     options: Table,
 ) -> None:
     """Refuse a split whose test could say nothing of the classes."""
-    testable = np.flatnonzero(np.bincount(classes) > 1)
-    untested = [labels[code] for code in np.setdiff1d(testable, classes[splits.test])]
-    kind = f"groups by {listed(groups)}" if groups else "different rows"
+    testable = np.flatnonzero(np.bincount(classes[np.concatenate(splits)]) > 1)
+    untested = np.setdiff1d(testable, classes[splits.test])
+    cases = "recordings" if options.recording else "rows"
+    kind = f"groups by {listed(groups)}" if groups else f"different {cases}"
     if sets.max() < 2 or len(testable) - len(untested) < min(2, len(testable)):
         advice = "leave --group out" if options.group else "--set table.keep_together=false"
         raise SpikewrightError(
-            f"the table has {sets.max() + 1:,} {kind}, too few to hold some of each class out "
-            f"for the test; add more, or to split the rows one by one, {advice}"
+            f"the table has {sets.max() + 1:,} {kind}, too few to hold some"
+            f"{' of each class' * bool(labels)} out for the test; add more"
+            + f", or to split the {cases} one by one, {advice}"
+            * bool(groups or cases == "rows")
         )
-    if untested:
-        warnings.warn(f"too few {kind} have the label {listed(untested)} to test it", stacklevel=1)
+    if len(untested):
+        names = listed(labels[code] for code in untested)
+        warnings.warn(f"too few {kind} have the label {names} to test it", stacklevel=1)
     if groups and not options.group:
         warnings.warn(
             f"kept the rows of each {listed(groups)} in one split; --group names another column",

@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +52,12 @@ class Reading(NamedTuple):
 
 
 def read_columns(
-    sheet: Sheet, target: int | None, options: Table, classes: Rows
+    sheet: Sheet, target: int | None, options: Table, classes: Rows, spent: Collection[int] = ()
 ) -> tuple[list[Reading], list[int]]:
     """The columns to learn from, and the places of identifiers that may keep rows together.
 
-    With no `target`, a program has chosen the columns, and none is left out.
+    With no `target`, a program has chosen the columns, and none is left out. Those that are
+    `spent` serve another purpose.
     """
     ignored, categorical, numeric, named = (
         set(map(sheet.require, filter(None, names)))
@@ -67,7 +69,7 @@ def read_columns(
     finds_groups = target is not None and not sheet.is_first_edition
     for place, name in enumerate(sheet.names):
         is_open = target is not None and place not in categorical and place not in numeric
-        if place == target or (is_open and place in named):
+        if place == target or place in spent or (is_open and place in named):
             continue
         if is_open and finds_groups and identifiers.is_named_as_group(name, sheet.columns[place]):
             groups.append(place)
@@ -124,11 +126,7 @@ def learn(
 ) -> tuple[tuple[Column, ...], NDArray[np.float64]]:
     """The columns as an agent remembers them, and features[row, feature] with their gaps."""
     columns = tuple(own.column(training) for own in readings)
-    if (size := sum(column.size for column in columns)) > MAX_EVOLVED_FEATURES:
-        raise SpikewrightError(
-            f"{origin} makes {size:,} features and the limit is {MAX_EVOLVED_FEATURES:,}; "
-            "leave columns out with --ignore"
-        )
+    require_few(sum(column.size for column in columns), origin)
     values = (
         own.categories.among(column.categories) if own.categories else own.values
         for own, column in zip(readings, columns, strict=True)
@@ -136,8 +134,20 @@ def learn(
     return columns, _assemble(columns, values, len(readings[0].values))
 
 
+def require_few(features: int, origin: str) -> None:
+    if features > MAX_EVOLVED_FEATURES:
+        raise SpikewrightError(
+            f"{origin} makes {features:,} features and the limit is {MAX_EVOLVED_FEATURES:,}; "
+            "leave columns out with --ignore"
+        )
+
+
 def features_of(
-    sheet: Sheet, schema: Schema, decimal: str | None, accept_unknown: bool
+    sheet: Sheet,
+    schema: Schema,
+    decimal: str | None,
+    accept_unknown: bool,
+    mend: Callable[[Column, NDArray[np.float64]], NDArray[np.float64]] | None = None,
 ) -> NDArray[np.float64]:
     """[row, feature]. A category that training did not see sets none of its column's features."""
     if missing := [name for name in schema.names if sheet.find(name) is None]:
@@ -156,7 +166,7 @@ def features_of(
         values = numbers.as_in_training(place, column)
         if is_judged and column.gaps ** len(sheet) < 0.05 and np.isnan(values).all():
             raise _empty(sheet, place)
-        return values
+        return mend(column, values) if mend else values
 
     return schema.completed(_assemble(schema.columns, map(read, schema.columns), len(sheet)))
 

@@ -83,6 +83,12 @@ class Sheet:
             for place, cells in enumerate(self.columns):
                 self.columns[place] = cells.filter(rows)
 
+    def take(self, order: Rows) -> None:
+        if (np.diff(order) != 1).any():
+            self.rows = self.rows[order]
+            for place, cells in enumerate(self.columns):
+                self.columns[place] = cells.take(order)
+
     def find(self, name: str) -> int | None:
         """The place of a column. Only an exact name is told from others in another letter case."""
         if not self.has_header and name.removeprefix("-").isdecimal():

@@ -3,12 +3,14 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.seeds import stream
+from spikewright.tasks.samples import starts_of
 from spikewright.tasks.tables.categories import Categories
 from spikewright.tasks.tables.sheet import Cells, Rows, is_missing
 
@@ -126,6 +128,15 @@ def row_hashes(columns: Iterable[NDArray[np.float64]]) -> Hashes:
         for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
             hashes = (hashes ^ (hashes >> shift)) * factor  # SplitMix64
     return hashes
+
+
+def case_hashes(columns: Iterable[NDArray[np.float64]], lengths: Rows | None) -> Hashes:
+    """Each row's own, or that of all the samples of its recording, in their order."""
+    if lengths is None:
+        return row_hashes(columns)
+    starts = starts_of(lengths)
+    places = np.arange(lengths.sum(), dtype=float) - np.repeat(starts, lengths)
+    return np.repeat(np.add.reduceat(row_hashes(chain([places], columns)), starts), lengths)
 
 
 def group_hashes(name: str, cells: Cells) -> Hashes:

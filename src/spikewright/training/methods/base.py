@@ -7,7 +7,7 @@ from pydantic import Field
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.journal import Entries
 from spikewright.core.settings import Named
-from spikewright.model.decoders import Decoder, Greedy
+from spikewright.model.decoders import Decoder, ReadoutDecoder
 from spikewright.model.design import MAX_WINDOW, Design
 from spikewright.model.encoders import Encoder, LayerInput
 from spikewright.model.neurons import Neuron
@@ -110,7 +110,8 @@ class Method(Named):
         raise NotImplementedError
 
     def _require_coding(self, encoder: Encoder, decoder: Decoder, deep: bool) -> None:
-        for part, family, for_deep in ((encoder, Encoder, LayerInput), (decoder, Decoder, Greedy)):
+        parts = (encoder, Encoder, LayerInput), (decoder, Decoder, ReadoutDecoder)
+        for part, family, for_deep in parts:
             if isinstance(part, for_deep) != deep:
                 fitting = [
                     n for n, kind in family.kinds().items() if issubclass(kind, for_deep) == deep

@@ -17,7 +17,7 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
 from spikewright.model.design import Design
 from spikewright.tasks.behaviour import Behaviour
-from spikewright.tasks.scores import Classification
+from spikewright.tasks.scores import Classification, Regression
 from spikewright.tasks.source import Factory
 from spikewright.training.experiment import Experiment, read_draft
 
@@ -42,8 +42,9 @@ class Progress(Settings):
     champion_score: float | None = None
     """The score by which the champion was chosen."""
     score: float | None = None
-    """The champion's mean return on test episodes, or its accuracy on test rows, at the end."""
+    """The champion's mean return on test episodes, or its accuracy or R² on test rows."""
     classification: Classification | None = None
+    regression: Regression | None = None
     cut_episodes: NonNegativeInt | None = None
     """Test episodes that had no end and no time limit."""
 
@@ -117,8 +118,9 @@ class Run:
     def summary(self) -> dict[str, Any]:
         resumed = {} if self.resumed_from is None else {"resumed_from": self.resumed_from}
         progress = self.progress
-        scores = progress.classification.summary() if progress.classification else {}
-        figures = progress.model_dump(exclude={"stopped", "classification"})
+        result = progress.classification or progress.regression
+        scores = result.summary() if result else {}
+        figures = progress.model_dump(exclude={"stopped", "classification", "regression"})
         return {
             "score": progress.score,
             **scores,

@@ -1,5 +1,6 @@
 """NEAT's settings. A letter in brackets is the evolution paper's name for one."""
 
+import shlex
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -158,6 +159,14 @@ class NEATSettings(Method):
         encoder: Encoder,
         decoder: Decoder,
     ) -> Design:
+        if (table := observations.table) and table.has_recordings:
+            raise SpikewrightError("neat cannot learn from recordings; use --method backprop")
+        if table and table.is_numeric:
+            raise SpikewrightError(
+                f"the target {table.target!r} is a continuous measurement, which neat cannot "
+                "learn; use --method backprop, or if its values are classes add "
+                f"--set table.categorical={shlex.quote(table.target)}"
+            )
         if not neuron.spiking:
             raise SpikewrightError(f"{neuron.name} does not spike, so it is only for --method dqn")
         if self.first_weights == "linear" and observations.table is None:
