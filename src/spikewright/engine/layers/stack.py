@@ -61,7 +61,8 @@ class FeedForwardRunner:
         records, given = [], self._pipeline.input.sent()  # The encoder's may be among these.
         for layer, stage in zip(self._layers, self._pipeline.stages, strict=True):
             shape, sent = (1, -1, *layer.shape), stage.output.sent()
-            states = [each.reshape(shape) for each in np.moveaxis(stage.kept_states()[:, 1:], 2, 0)]
+            kept = np.moveaxis(stage.kept_states()[:, 1:], 2, 0).copy()  # The next call reuses it.
+            states = [each.reshape(shape) for each in kept]
             lasts = bool(stage.dynamics.neuron.synaptic_decay)
             currents = states.pop() if lasts else stage.drive().reshape(shape) + 0 * states[0]
             presynaptic = given.reshape(1, -1, *layer.input_shape)
