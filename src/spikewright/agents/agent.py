@@ -61,10 +61,11 @@ class Agent:
         ):
             raise SpikewrightError(f"a batch must have 1 to {MAX_BATCH:,} rows, not {batch!r}")
         state = State.initial(self.design, self.network.layers, batch and int(batch))
-        seeds, rows = np.asarray(next(self._fresh) if seed is None else seed), len(state.episodes)
-        if seeds.dtype.kind not in "iu" or seeds.shape not in ((), (rows,)):
+        seeds = np.asarray(next(self._fresh) if seed is None else seed, object)
+        if seeds.shape not in ((), ((rows := len(state.episodes)),)):
             raise SpikewrightError(f"the seed must be a whole number, or a list of {rows}")
-        state.episodes[:, 0] = seeds if seeds.ndim else seeds.astype(np.int64) + np.arange(rows)
+        own = [_whole(each) % 2**63 for each in seeds.flat]
+        state.episodes[:, 0] = own if seeds.ndim else own + np.arange(rows)
         return state
 
     def step(self, observation: Any, state: State) -> tuple[Any, State]:
@@ -88,7 +89,7 @@ class Agent:
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode for `act`. Without a seed, its draws follow from the last seed."""
         if seed is not None or "_controller" not in vars(self):
-            vars(self)["_resets"] = _seeds_from(int(seed or 0))
+            vars(self)["_resets"] = _seeds_from(_whole(seed or 0))
         self._controller.reset(next(self._resets) % 2**63)
 
     def act(self, observation: Any) -> Any:
@@ -100,7 +101,7 @@ class Agent:
         if not (observations := list(observations)):
             raise SpikewrightError("there is nothing to record; give a list of observations")
         controller = controller_for(self.population, record=True)
-        controller.reset(seed)
+        controller.reset(_whole(seed) % 2**63)
         return controller.record(observations)
 
     def q_values(self, observation: Any) -> NDArray[np.float32]:
@@ -188,6 +189,12 @@ def load(path: str | os.PathLike[str], *, env: Factory | None = None) -> Agent:
 def loaded(agent: AgentLike) -> Agent:
     agent = getattr(agent, "agent", agent)  # A run's own agent knows its factory.
     return agent if isinstance(agent, Agent) else load(agent)
+
+
+def _whole(seed: Any) -> int:
+    if not isinstance(seed, int | np.integer):
+        raise SpikewrightError(f"the seed must be a whole number, not {seed!r:.40}")
+    return int(seed)
 
 
 def _seeds_from(seed: int, first: int = 0) -> Iterator[int]:

@@ -41,6 +41,8 @@ class State(NamedTuple):
 
     def where(self, rows: ArrayLike, other: "State") -> "State":
         """With the rows of `other` where `rows` is true, as when some episodes start anew."""
+        if not isinstance(other, State):
+            raise SpikewrightError("where takes flags, and a state from initial_state() or step()")
         mask, merged = np.asarray(rows, bool).reshape(-1), self.copy()
         if len(mask) != len(self.episodes):
             raise SpikewrightError(f"the state has {len(self.episodes)} rows; give a flag for each")
