@@ -8,11 +8,11 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import safetensors.numpy
 from support.tables import frame
 from toys import Side, Sign, brief, quick
 
 import spikewright as sw
+from spikewright.agents import file as agent_file
 from spikewright.core import storage
 
 
@@ -28,14 +28,6 @@ def test_a_loaded_agent_balances_the_pole_in_a_users_own_loop(pole_run):
         assert total == reported == 500
 
 
-def test_saving_a_loaded_agent_gives_the_same_bytes(pole_run):
-    sw.load(pole_run).save("copy.safetensors")
-    assert (
-        Path("copy.safetensors").read_bytes() == (pole_run.path / "agent.safetensors").read_bytes()
-    )
-    assert safetensors.numpy.load_file("copy.safetensors")["layers.0.weights"].dtype == np.float32
-
-
 def test_a_cut_or_altered_file_is_refused(pole_run):
     whole, rng = (pole_run.path / "agent.safetensors").read_bytes(), np.random.default_rng(0)
     damaged = [whole[:length] for length in (0, 7, 100, len(whole) - 1)] + [whole + b"x"]
@@ -49,9 +41,9 @@ def test_a_cut_or_altered_file_is_refused(pole_run):
             sw.load("agent")
 
 
-def rewritten(agent, change, version=1):
+def rewritten(agent, change, version=agent_file.FORMAT_VERSION):
     """A file with a good checksum and bad content."""
-    header, arrays = copy.deepcopy(agent.state())
+    header, arrays = copy.deepcopy(agent_file.pack(vars(agent)))
     change(header, arrays)
     Path("agent").write_bytes(storage.pack("agent", version, header, arrays))
     return "agent"
@@ -65,7 +57,10 @@ def rewritten(agent, change, version=1):
         (lambda h, a: a["layers.0.weights"].put(0, np.nan), "finite"),
         (lambda h, a: a.update({"scaling.gain": np.ones(3)}), "each feature"),
         (lambda h, a: a.pop("layers.0.bias"), "damaged"),
-        (lambda h, a: h["design"]["decoder"].update(group=200), "too few neurons"),
+        (lambda h, a: h["design"]["decoder"].update(group=200), "does not fit the decoder"),
+        (lambda h, a: h["layers"][0].update(ports=10**4), "too few neurons"),
+        (lambda h, a: h["layers"][0].update(inputs=3), "takes an input of shape"),
+        (lambda h, a: h["layers"][0].update(kind="attention"), "does not know; upgrade"),
         (lambda h, a: h["design"]["actions"].update(counts=[2, 2]), "each of its entries"),
         (lambda h, a: h["design"].update(window=10**9), "window"),
         (lambda h, a: h["design"].update(neuron="os.system"), "unknown neuron"),

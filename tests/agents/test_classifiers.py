@@ -18,6 +18,8 @@ from support.tables import frame
 from toys import interrupt
 
 import spikewright as sw
+from spikewright.agents import file as agent_file
+from spikewright.model.calibration import Calibration
 from spikewright.sklearn import SpikingClassifier
 from spikewright.tasks.tables.dataset import Dataset
 
@@ -57,7 +59,7 @@ def test_the_test_rows_have_no_effect_on_the_agent(survey):
     survey.loc[test, "colour"] = "unseen"
     survey.to_csv("survey.csv", index=False)
     second = sw.train("survey.csv", BRIEF, target="kind").agent
-    assert all(map(np.array_equal, first.state()[1].values(), second.state()[1].values()))
+    np.testing.assert_equal(*(agent_file.pack(vars(each))[1] for each in (first, second)))
     with pytest.raises(sw.SpikewrightError, match="has changed since training"):
         sw.evaluate(first)
 
@@ -143,7 +145,7 @@ def test_a_batch_gets_the_classes_of_single_decisions(encoder, decoder):
     agent, (X, _) = sw.train("wine", method, encoder=encoder, decoder=decoder).agent, WINE
     classes = agent.classify(X)
     assert classes.tolist() == [agent.act(row) for row in X]
-    assert np.array_equal(classes, replace(agent, offsets=None).predict_proba(X).argmax(axis=1))
+    assert np.array_equal(classes, agent.calibrated(Calibration()).predict_proba(X).argmax(axis=1))
     assert len(set(classes)) > 1
 
 
@@ -191,11 +193,11 @@ def test_probabilities_follow_the_real_frequencies_even_in_an_unfinished_run(sha
         assert (agent.classify(X[3000:]) == rare).sum() > (chances.argmax(axis=1) == rare).sum()
 
 
-def test_equal_rows_get_one_label_where_ties_are_drawn_by_lot():
+def test_equal_rows_get_one_label_where_ties_are_broken_at_random():
     agent = sw.train("iris", BRIEF, decoder=sw.Voting(ties="random")).agent
-    cohort = agent.evolved()
-    silent = sw.Agent.of(
-        replace(cohort, weights=cohort.weights * 0, bias=cohort.bias * 0), agent.source
+    (layer,) = agent.network.layers
+    silent = replace(
+        agent, network=agent.network.with_numbers([layer.weights * 0], [layer.bias * 0])
     )
     rows = np.random.default_rng(0).normal(size=(900, 4))
     classes = silent.classify(rows)

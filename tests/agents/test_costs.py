@@ -9,13 +9,12 @@ import torch
 from neurobench.metrics.static import ConnectionSparsity, Footprint
 from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
 from neurobench.models import TorchModel
-from spikewright.engine.controller import controller_for
 from support.agents import deep, evolved
 from torch import nn
 from toys import Sign, brief, quick
 
 import spikewright as sw
-from spikewright.agents.agent import Activity
+from spikewright.agents.costs import Activity
 from spikewright.model.formula import operations
 
 
@@ -39,14 +38,15 @@ def connection(weights, stride=1):
     return module
 
 
-def ours_and_neurobenchs(agent, controller, modules, play):
+def ours_and_neurobenchs(agent, record, modules, play):
     model = TorchModel(nn.ModuleList(modules))
     model.add_activation_module(Neurons)
     model.register_hooks()
     play()
     sample = None, (torch.zeros(1), None)
     counts = SynapticOperations()(model, *sample)
-    ours = sw.inspect(dataclasses.replace(agent, activity=Activity(**controller.activity())))
+    activity = Activity.of(agent.design, agent.network, [record])
+    ours = sw.inspect(dataclasses.replace(agent, activity=activity))
     assert ours.synaptic_operations > 0
     assert (ours.accumulates, ours.multiply_accumulates) == (
         counts["Effective_ACs"],
@@ -57,42 +57,35 @@ def ours_and_neurobenchs(agent, controller, modules, play):
     return ours.footprint_bytes, Footprint()(model)
 
 
-def after_one_decision(agent):
-    controller, space = (
-        controller_for(agent.cohort(), record=True),
-        agent.make_env().observation_space,
-    )
+def one_decision(agent):
+    space = agent.make_env().observation_space
     space.seed(0)
-    controller.act(space.sample())
-    return controller
+    return agent.record([space.sample()])
 
 
 @pytest.mark.parametrize("number", [0, 1, 4, 6])
 def test_a_recurrent_networks_counts(number):
     agent = evolved(number)
-    controller, net = after_one_decision(agent), agent.network
-    spikes, weights = controller.spikes(), np.zeros((net.neurons, net.neurons), np.float32)
-    weights[net.post, net.pre] = net.weights
-    synapses, neurons = connection(weights), Neurons(spikes[1:], 1)
+    record, (layer,) = one_decision(agent), agent.network.layers
+    weights = np.zeros((layer.size, layer.size), np.float32)
+    weights[layer.post, layer.pre] = layer.weights
+    synapses, neurons = connection(weights), Neurons(record.layers[0].spikes[0], 1)
 
     def play():
-        sent = torch.tensor(spikes[:1])
-        for _ in range(agent.design.window):
-            sent = neurons(synapses(sent))
+        for sent in torch.tensor(record.layers[0].presynaptic[0])[:, None]:
+            neurons(synapses(sent))
 
-    ours_and_neurobenchs(agent, controller, [synapses, neurons], play)
+    ours_and_neurobenchs(agent, record, [synapses, neurons], play)
 
 
 @pytest.mark.parametrize("number", [0, 2, 4, 5, 7])
 def test_a_deep_networks_counts(number):
     agent = deep(number)
     agent.network.layers[0].weights[::2, 0] = 0
-    controller, neuron = after_one_decision(agent), agent.design.neuron
-    signals, variables = (
-        controller.signals(),
-        (len(neuron.rest()) + bool(neuron.synaptic_decay)) * neuron.spiking,
-    )
-    synapses = [connection(layer.weights, stride=layer.stride) for layer in agent.network.layers]
+    record, neuron = one_decision(agent), agent.design.neuron
+    signals = [record.layers[0].presynaptic[0], *(each.spikes[0] for each in record.layers[:-1])]
+    variables = (len(neuron.rest()) + bool(neuron.synaptic_decay)) * neuron.spiking
+    synapses = [connection(e.weights, getattr(e, "stride", 1)) for e in agent.network.layers]
     neurons = [Neurons(each, variables) for each in signals[1:]]
 
     def play():
@@ -103,7 +96,7 @@ def test_a_deep_networks_counts(number):
             for _ in range(agent.design.window):
                 layer(None)
 
-    ours, theirs = ours_and_neurobenchs(agent, controller, synapses + neurons, play)
+    ours, theirs = ours_and_neurobenchs(agent, record, synapses + neurons, play)
     assert ours == theirs
 
 
@@ -125,11 +118,11 @@ def test_a_cost_on_synapses_and_pruning_make_a_tiny_cart_pole_agent():
 
 
 def test_a_cost_on_operations_lowers_them():
-    free, thrifty = (
+    free, frugal = (
         sw.train(Sign, quick(generations=25, operation_cost=cost)) for cost in (0, 1e-3)
     )
-    assert sw.inspect(thrifty).synaptic_operations < sw.inspect(free).synaptic_operations / 2
-    assert thrifty.score > 0.85
+    assert sw.inspect(frugal).synaptic_operations < sw.inspect(free).synaptic_operations / 2
+    assert frugal.score > 0.85
 
 
 @pytest.mark.parametrize(("task", "method"), [(Sign, brief()), ("iris", quick())])

@@ -2,13 +2,13 @@ import math
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from scipy import integrate, stats
-from spikewright.engine.controller import controller_for
-from toys import Side, brief
+from support.agents import agent_for, deep, plain_agent, wired
+from toys import Quiz, Side, brief
 
 import spikewright as sw
-from spikewright.agents.diagnostics import measures, probe
-from spikewright.model.layers import Layer
+from spikewright.agents.diagnostics import measures
 
 
 @pytest.mark.parametrize(
@@ -50,29 +50,21 @@ def test_the_distance_from_a_gaussian_is_kolmogorovs():
 
 def test_a_neuron_that_never_fires_settles_at_the_predicted_variance():
     rng, neuron = np.random.default_rng(0), sw.LIF(beta=0.98, threshold=1e6)
-    weights = rng.normal(size=(1, 20)).astype(np.float32)
-    inputs = rng.choice(np.float32([-1, 0, 1]), (400, 1500, 20), p=[0.05, 0.9, 0.05])
-    trace = probe.trace(neuron, Layer(weights, np.zeros(1, np.float32), neuron), inputs, 400)
-    _, variances = measures.predicted(0.98, 0, 0.1 * (weights**2).sum(), 400)
-    assert trace.potentials[200:].var() == pytest.approx(variances[-1], rel=0.08)
+    weights = rng.normal(size=(20, 100)).astype(np.float32)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    layer = sw.Dense(weights, np.zeros(20, np.float32), neuron)
+    agent = plain_agent([layer], window=1, carry_state=True)
+    inputs = rng.choice(np.float32([-1, 0, 1]), (10_000, 100), p=[0.05, 0.9, 0.05])
+    at_threshold = agent.record(inputs).layers[0].potentials / neuron.beta  # Before the leak.
+    _, variances = measures.predicted(0.98, 0, 0.1, 400)
+    assert at_threshold[200:].var() == pytest.approx(variances[-1], rel=0.08)
     means, _ = measures.predicted(0.5, -1, 0, 3)
     assert means == pytest.approx([-0.5, -0.75, -0.875])
 
 
 @pytest.mark.parametrize("neuron", ["asymmetric", "cuba-lif"])
-def test_the_probe_finds_the_engines_spikes(neuron):
+def test_a_diagnosis_agrees_with_the_rates_that_training_logged(neuron):
     run = sw.train(Side, brief(steps=600, convolutions=[(4, 3, 2)]), neuron=neuron)
-    agent, rng = run.agent, np.random.default_rng(0)
-    controller = controller_for(agent.cohort())
-    controller.act(rng.integers(256, size=(12, 12), dtype=np.uint8))
-    signals = controller.signals()
-    for layer, given, sent in zip(agent.network.layers, signals, signals[1:], strict=False):
-        spikes = probe.trace(
-            agent.design.neuron, layer, probe.patches(given, layer, 99, rng), 8
-        ).spikes
-        assert sent.any()
-        assert np.array_equal(spikes.sum(axis=1), sent.sum(axis=(2, 3)))
-
     measured, logged = sw.diagnose(run).layers, run.metrics[-1]["layers"]
     assert measured[0].spiking.positive == pytest.approx(logged[0]["positive_rate"], abs=0.05)
     last = measured[-1].spiking
@@ -81,6 +73,20 @@ def test_the_probe_finds_the_engines_spikes(neuron):
     assert (measured[0].predicted_means is None) == (neuron == "cuba-lif")
 
 
-def test_an_evolved_agent_is_refused(pole_run):
-    with pytest.raises(sw.SpikewrightError, match="from dqn"):
-        sw.diagnose(pole_run)
+def test_an_evolved_agent_is_diagnosed_as_on_paper():
+    weights = np.zeros((4, 4))
+    weights[1, 2:] = 1, -1
+    coding = {"encoder": sw.SignedPair(gain=1, baseline=0), "decoder": "voting", "window": 10}
+    both = spaces.Box(-4, 4, (1,)), spaces.Discrete(2)
+    agent = agent_for(*both, lambda design: wired(design, weights), neuron="ternary", **coding)
+    (layer,) = sw.diagnose(agent, env=lambda: Quiz(*both, lambda *_: 0, lambda _: [3.7])).layers
+    # Scaled, the feature is 2. Its neuron fires in all 10 steps, and each output in the last 9.
+    assert layer.spiking[:2] == pytest.approx((19 / 40, 9 / 40))
+    assert layer.means == pytest.approx([0.5] * 10)
+    assert layer.variances == pytest.approx([0.75] + [1.25] * 9)
+    assert set(layer.excitatory_shares) == {1}
+
+
+def test_a_network_that_does_not_spike_is_refused():
+    with pytest.raises(sw.SpikewrightError, match="for a spiking agent"):
+        sw.diagnose(deep(0, "relu"))

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium import spaces
-from spikewright.engine.controller import Controller
-from support.agents import ENCODERS
+from support.agents import ENCODERS, wired
 from toys import Quiz
 
 import spikewright as sw
+from spikewright.engine.dispatch import controller_for
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
 from spikewright.model.spaces import Actions, Observations
@@ -34,7 +34,7 @@ def design_of(actions=CHOICES, neuron="lif", encoder="signed-pair", decoder="vot
 
 
 def agent_of(design, weights, bias=0.0):
-    network = sw.Network.recurrent(weights, design.neuron, bias)
+    network = wired(design, weights, bias)
     return sw.Agent(
         design, Scaling(np.array([0.5, 0]), np.array([1, 2.0])), network, Source(task="none")
     )
@@ -115,14 +115,16 @@ def test_random_networks_act_as_a_literal_simulation_does(neuron, encoder, decod
         weights[: design.inputs] = rng.normal(0.1, 0.3, (design.inputs, size))
         if design.neuron.name == "izhikevich":
             weights = weights.clip(min=-0.05)  # More inhibition is chaotic: precision would tell.
-        # Most inputs get no synapse and no bias, and so share a cell; some do.
+        # Most inputs get no synapse and no bias, and so share a slot; some do.
         weights[:, : design.inputs] *= rng.random(design.inputs) < 0.15
         bias = rng.uniform(0.3, 1, size) * scale.current
         bias[: design.inputs] *= rng.random(design.inputs) < 0.15
         agent = agent_of(design, weights * scale.weight, bias)
         observations = rng.normal(0, 1, (6, 2))
         expected = literal_actions(design, weights * scale.weight, bias, observations)
-        on_lanes = Controller(agent.cohort(), record=True)  # As in training, but sharing no cell.
+        on_lanes = controller_for(
+            agent.population, record=True
+        )  # As in training, but sharing no slot.
         for observation, action in zip(observations, expected, strict=True):
             agreements += [np.allclose(each.act(observation), action) for each in (agent, on_lanes)]
             seen.add(tuple(action))

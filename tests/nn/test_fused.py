@@ -37,7 +37,7 @@ class Timed(sw.LIF):
 
 
 # Each is compiled, so the list is short and the shapes vary instead.
-CELLS = [
+DYNAMICS = [
     ("asymmetric", "atan", True),
     ("lif", "atan", False),
     (sw.Asymmetric(learn_threshold=True, v_reset=0.25, v_start=0.5), "sigmoid", False),
@@ -71,7 +71,7 @@ def assert_paths_agree(module, inputs, tolerance=2e-4):
 
 @pytest.mark.parametrize("seed", range(108))
 def test_one_layer(seed):
-    rng, (neuron, surrogate, detach) = np.random.default_rng(seed), CELLS[seed % len(CELLS)]
+    rng, (neuron, surrogate, detach) = np.random.default_rng(seed), DYNAMICS[seed % len(DYNAMICS)]
     torch.manual_seed(seed)
     options = {"neuron": neuron, "surrogate": surrogate, "detach_reset": detach}
     steps, batch, channels = (
@@ -89,7 +89,7 @@ def test_one_layer(seed):
     with torch.no_grad():
         layer.weight.mul_(5)
     make_sums_exact(layer)
-    density, top = [0, 0.05, 0.3, 0.8, 1, 0.5][seed // len(CELLS) % 6], rng.choice([2, 2, 9])
+    density, top = [0, 0.05, 0.3, 0.8, 1, 0.5][seed // len(DYNAMICS) % 6], rng.choice([2, 2, 9])
     sizes = torch.randint(1, top, (steps, batch, *shape)) / (top - 1)
     inputs = (torch.rand(sizes.shape) < density) * sizes * torch.randn(sizes.shape).sign()
     if rng.random() < 0.25:
@@ -141,7 +141,7 @@ def test_a_learned_field_that_is_used_outside_the_step_is_refused():
 
 
 def random_network(seed):
-    rng, (neuron, surrogate, detach) = np.random.default_rng(seed), CELLS[seed % len(CELLS)]
+    rng, (neuron, surrogate, detach) = np.random.default_rng(seed), DYNAMICS[seed % len(DYNAMICS)]
     torch.manual_seed(seed)
     shape = (int(rng.integers(1, 6)), *rng.integers(12, 40, 2).tolist())
     first = (int(rng.choice([5, 32, 64])), int(rng.integers(2, 7)), int(rng.integers(1, 4)))
@@ -173,9 +173,9 @@ def test_whole_networks(seed):
 
 
 @pytest.mark.parametrize("bias", [-100.0, 0.0, 100.0])
-@pytest.mark.parametrize("cell", CELLS[:2])
-def test_layers_that_never_or_always_fire(cell, bias):
-    network = SpikingQNetwork((2, 10, 10), 3, cell[0], 5, detach_reset=cell[2])
+@pytest.mark.parametrize("dynamics", DYNAMICS[:2])
+def test_layers_that_never_or_always_fire(dynamics, bias):
+    network = SpikingQNetwork((2, 10, 10), 3, dynamics[0], 5, detach_reset=dynamics[2])
     for layer in network.layers:
         layer.bias.data.fill_(bias)
     make_sums_exact(network)

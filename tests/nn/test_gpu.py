@@ -22,26 +22,11 @@ from support.neurons import Decaying
 from toys import Side, brief
 
 import spikewright as sw
-from spikewright.model.dynamics import (
-    SLOPES,
-    Cell,
-)
-from spikewright.nn import (
-    SpikingQNetwork,
-    cpu,
-    gpu,
-    gpu_kernels,
-    plain,
-)
-from spikewright.training.methods.dqn import (
-    devices,
-    placement,
-)
+from spikewright.model.dynamics import SLOPES, Dynamics
+from spikewright.nn import SpikingQNetwork, cpu, gpu, gpu_kernels, plain
+from spikewright.training.methods.dqn import devices, placement
 from spikewright.training.methods.dqn.learner import Learner
-from spikewright.training.methods.dqn.replay import (
-    NOTHING,
-    Replay,
-)
+from spikewright.training.methods.dqn.replay import NOTHING, Replay
 
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 SHAPE = (2, 9, 9)
@@ -89,13 +74,13 @@ def assert_close(actual, expected, tolerance):
     assert (actual - expected).float().norm() <= tolerance * expected.float().norm() + 1e-12
 
 
-def compare(cell, drive, window, tolerance=1e-4):
+def compare(dynamics, drive, window, tolerance=1e-4):
     """Check the kernels against autograd of the shared step, and return their spikes."""
     results = []
     for fire in (gpu.fire, plain.fire):
         given = drive.detach().requires_grad_()
-        gains = [torch.tensor(0.9, device=DEVICE, requires_grad=True) for _ in cell.fields]
-        spikes = fire(cell, given, cell.tuned(gains), window)
+        gains = [torch.tensor(0.9, device=DEVICE, requires_grad=True) for _ in dynamics.fields]
+        spikes = fire(dynamics, given, dynamics.tuned(gains), window)
         errors = noise(*spikes.shape, seed=1).bfloat16().to(spikes.dtype)  # Exact in any type.
         results.append((spikes, *torch.autograd.grad(spikes, [given, *gains], errors)))
     (spikes, *gradients), (expected, *references) = results
@@ -115,7 +100,7 @@ def test_kernels_match_autograd(name, surrogate, detach_reset):
     steps = 1 if rng.random() < 0.3 else window
     drive = 1 + 3 * noise(steps, *shape, seed=int(rng.integers(2**31)))
     drive *= NEURONS[name].units.current
-    spikes = compare(Cell(NEURONS[name], surrogate, detach_reset), drive, window, 1e-3)
+    spikes = compare(Dynamics(NEURONS[name], surrogate, detach_reset), drive, window, 1e-3)
     assert 0 < (spikes != 0).float().mean() < 1
 
 
@@ -123,28 +108,28 @@ def test_kernels_match_autograd(name, surrogate, detach_reset):
 @pytest.mark.parametrize(("level", "rate"), [(0.0, 0), (200.0, 1)])
 def test_constant_drives_with_no_spikes_and_all_spikes(name, level, rate):
     level *= NEURONS[name].units.current
-    spikes = compare(Cell(NEURONS[name]), torch.full((1, 2, 3), level, device=DEVICE), 3, 1e-3)
+    spikes = compare(Dynamics(NEURONS[name]), torch.full((1, 2, 3), level, device=DEVICE), 3, 1e-3)
     assert (spikes != 0).float().mean() == rate
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 1), (3, 2 * gpu_kernels.BLOCK + 5)])
 def test_one_step_one_neuron_and_several_blocks(shape):
-    compare(Cell(NEURONS["asymmetric"]), 2 * noise(*shape), shape[0])
+    compare(Dynamics(NEURONS["asymmetric"]), 2 * noise(*shape), shape[0])
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ["asymmetric", "own"])
 def test_half_precision_drives_keep_float32_state(name, dtype):
-    spikes = compare(Cell(NEURONS[name]), noise(6, 40).to(dtype), 6, 1e-2)
+    spikes = compare(Dynamics(NEURONS[name]), noise(6, 40).to(dtype), 6, 1e-2)
     assert spikes.dtype == dtype
 
 
 def test_layouts():
-    cell, channels_last = Cell(NEURONS["ternary"]), noise(3, 2, 4, 5, 6).movedim(-1, 2)
-    assert compare(cell, channels_last, 3).stride() == channels_last.stride()
-    compare(cell, noise(3, 4, 10)[..., ::2], 3)
-    compare(cell, noise(4, 3, 5).transpose(0, 1), 3)
-    compare(cell, noise(1, 4, 5).expand(3, 4, 5), 3)
+    dynamics, channels_last = Dynamics(NEURONS["ternary"]), noise(3, 2, 4, 5, 6).movedim(-1, 2)
+    assert compare(dynamics, channels_last, 3).stride() == channels_last.stride()
+    compare(dynamics, noise(3, 4, 10)[..., ::2], 3)
+    compare(dynamics, noise(4, 3, 5).transpose(0, 1), 3)
+    compare(dynamics, noise(1, 4, 5).expand(3, 4, 5), 3)
 
 
 @pytest.mark.parametrize(
@@ -152,8 +137,8 @@ def test_layouts():
 )
 def test_what_the_kernels_do_not_cover_is_plain(drive, monkeypatch):
     monkeypatch.setattr(gpu, "_Neurons", None)
-    cell = Cell(sw.LIF())
-    assert torch.equal(gpu.fire(cell, drive, [], 4), plain.fire(cell, drive, [], 4))
+    dynamics = Dynamics(sw.LIF())
+    assert torch.equal(gpu.fire(dynamics, drive, [], 4), plain.fire(dynamics, drive, [], 4))
 
 
 def test_triton_is_optional(monkeypatch):
@@ -348,9 +333,9 @@ def lower_precision():
 def test_training_is_in_true_float32_whatever_was_set(monkeypatch):
     seen, fire = set(), gpu.fire
 
-    def note(cell, drive, *rest):
+    def note(dynamics, drive, *rest):
         seen.add((drive.dtype, *(each.fp32_precision for each in precisions())))
-        return fire(cell, drive, *rest)
+        return fire(dynamics, drive, *rest)
 
     monkeypatch.setattr(gpu, "fire", note)
     method = brief(steps=32, learning_starts=16, batch_size=2, window=2, convolutions=[(2, 4, 4)])
@@ -445,10 +430,10 @@ def compile_for_h100():
         ("relu", "atan", torch.bfloat16, (1, 64)),
         ("own", "atan", torch.float32, (20, 64)),
     ]:
-        cell, drive = Cell(NEURONS[name], surrogate), torch.zeros(shape, dtype=dtype)
-        learned, window = [torch.ones(())] * len(cell.learned), 1 if name == "relu" else 20
-        gpu.fire(cell, drive.requires_grad_(), learned, window).sum().backward()
-    gpu.fire(cell, drive.detach(), learned, window)
+        dynamics, drive = Dynamics(NEURONS[name], surrogate), torch.zeros(shape, dtype=dtype)
+        learned, window = [torch.ones(())] * len(dynamics.learned), 1 if name == "relu" else 20
+        gpu.fire(dynamics, drive.requires_grad_(), learned, window).sum().backward()
+    gpu.fire(dynamics, drive.detach(), learned, window)
     assert len(binaries) == 11
     for binary in binaries:
         assert binary.asm["cubin"]
@@ -456,7 +441,7 @@ def compile_for_h100():
         assert "f64" not in binary.asm["ptx"]
     assert "fma." not in binaries[0].asm["ptx"]
     # Apart, since CUDA's own sine and cosine reduce a huge angle in float64.
-    gpu.fire(Cell(NEURONS["math"]), drive, [torch.ones(())] * 2, window).sum().backward()
+    gpu.fire(Dynamics(NEURONS["math"]), drive, [torch.ones(())] * 2, window).sum().backward()
     assert [bool(binary.asm["cubin"]) for binary in binaries[11:]] == [True, True]
 
 

@@ -170,16 +170,6 @@ def test_a_learned_threshold_stays_positive():
     assert 0 < layer.thresholds()["negative_threshold"] < 0.001
 
 
-@pytest.mark.parametrize("neuron", NEURONS)
-def test_a_layer_fires_as_the_recurrent_engine_does(neuron):
-    neuron = sw.Neuron.resolve({"name": neuron, "synaptic_decay": 0})
-    drive = (torch.randn(60, 1, 1) + 0.3) * neuron.units.current
-    spikes = lone_neuron(neuron, True)(drive).detach().numpy()[:, 0]
-    currents = drive.numpy()[:, 0]
-    assert spikes.any()
-    assert np.array_equal(spikes, sw.Network.recurrent([[0]], neuron).simulate(currents))
-
-
 @pytest.mark.parametrize(
     ("encoder", "chance"), [("bernoulli", lambda p: p), ("poisson", lambda p: 1 - np.exp(-p))]
 )

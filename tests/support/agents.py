@@ -1,6 +1,7 @@
 """Agents with random weights, which cover every neuron, coding and kind of space between them."""
 
 import dataclasses
+import math
 
 import numpy as np
 from adaptive_neuron import AdaptiveLIF
@@ -43,6 +44,12 @@ def agent_for(observations, actions, network_for, **design):
     return dataclasses.replace(agent, factory=lambda: Quiz(observations, actions, lambda *_: 1))
 
 
+def wired(design, weights, bias=0.0):
+    """One sparse layer from `weights[pre, post]`: inputs, then outputs, then hidden neurons."""
+    (layer,) = sw.Network.recurrent(weights, design.neuron, bias).layers
+    return sw.Network([dataclasses.replace(layer, **design.ports)])
+
+
 def evolved(number):
     """Each neuron meets each encoder."""
     rng, decoder = np.random.default_rng(number), DECODERS[number % len(DECODERS)]
@@ -54,7 +61,7 @@ def evolved(number):
         weights[:, : design.inputs] *= rng.random(design.inputs) < 0.15
         bias = rng.uniform(0.6, 0.7, size) * scale.current
         bias[: design.inputs] *= rng.random(design.inputs) < 0.1
-        return sw.Network.recurrent(weights * scale.weight, design.neuron, bias)
+        return wired(design, weights * scale.weight, bias)
 
     return agent_for(
         [VECTOR, MIXED][rng.integers(2)],
@@ -101,3 +108,28 @@ def deep(number, neuron=None):
         window=window,
         frames=Frames(stack=1 + number % 3, size=10, grayscale=True),
     )
+
+
+def plain_agent(layers, window, carry_state=False, encoder="direct"):
+    """An agent that hides as little of its layers as it can: it scales nothing, and each entry of
+    its action is one output neuron's spike count less its neighbour's. A readout gives its argmax.
+    """
+    first, last = layers[0], layers[-1]
+    shape, outputs = first.input_shape, math.prod(last.output_shape)
+    if len(shape) == 3:
+        observations = spaces.Box(0, 1, shape, bool)
+    else:
+        observations = spaces.Box(-2, 2, (shape[0] // sw.Encoder.resolve(encoder).bank,))
+    counts = spaces.Box(-2 * window, 2 * window, (outputs // 2,))
+    agent = agent_for(
+        observations,
+        counts if last.neuron else spaces.Discrete(outputs),
+        lambda _: sw.Network(layers),
+        neuron=first.neuron,
+        encoder=encoder,
+        decoder=sw.Rate(full_rate=2) if last.neuron else "greedy",
+        window=window,
+        carry_state=carry_state,
+    )
+    center, gain = agent.scaling
+    return dataclasses.replace(agent, scaling=Scaling(0 * center, np.ones_like(gain)))

@@ -4,7 +4,6 @@ Run it once for each release whose formats differ, and never change what it has 
 `PYTHONPATH=tests:examples python -m support.released`.
 """
 
-import dataclasses
 import json
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from adaptive_neuron import AdaptiveLIF
 from toys import Side, brief, interrupt, quick
 
 import spikewright as sw
+from spikewright.model.calibration import Calibration
 from support.paths import DATA
 
 
@@ -30,10 +30,8 @@ def actions(agent):
 
 def values(agent):
     """The network's own, whatever advantage learning has done to them."""
-    agent = dataclasses.replace(agent)
-    return [
-        [round(float(q), 5) for q in agent._controller.values(each)] for each in observations(agent)
-    ]
+    agent = agent.calibrated(Calibration())
+    return [[round(float(q), 5) for q in agent.q_values(each)] for each in observations(agent)]
 
 
 def store_neurons(folder):
