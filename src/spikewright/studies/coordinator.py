@@ -85,7 +85,7 @@ def _check(
     if earlier := earlier_plan(folder):
         plan = plan.continuing(earlier, folder)
     with Resolver(factory, threads=1) as resolver:
-        runners = [ConditionRunner(folder, plan, each, resolver) for each in plan.conditions]
+        runners = [ConditionRunner(plan, each, resolver) for each in plan.conditions]
     threshold = resolver.usual_threshold if plan.threshold is None else plan.threshold
     return plan.model_copy(update={"threshold": threshold}), runners, resolver.digests
 

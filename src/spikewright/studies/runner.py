@@ -4,7 +4,6 @@ import hashlib
 import json
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from spikewright.core.errors import SpikewrightError
@@ -25,20 +24,18 @@ _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is 
 class ConditionRunner:
     """Trial n is drawn once trial n - in_flight is known, and from no later one."""
 
-    def __init__(self, folder: Path, plan: Plan, condition: Condition, resolver: Resolver) -> None:
-        self._folder, self._plan, self._resolver = folder, plan, resolver
-        self._condition = condition
+    def __init__(self, plan: Plan, condition: Condition, resolver: Resolver) -> None:
+        self._plan, self._condition, self._resolver = plan, condition, resolver
         self._draft, self._for_trials = _draft_of(plan.base, condition), dict[str, Any]()
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
         experiment, task, _ = resolver.resolve(self._draft)
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
-        if task.behaviour:
-            arguments = self._draft.get("env")
-            name = json.dumps([experiment.task, arguments], sort_keys=True, default=str)
-            with suppress(SpikewrightError):  # Its runs fail, and leave the other conditions be.
-                self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = task.behaviour
+        name = json.dumps([experiment.task, self._draft.get("env")], sort_keys=True, default=str)
+        with suppress(SpikewrightError):  # Its runs fail, and leave the other conditions be.
+            if behaviour := task.behaviour:
+                self.behaviours[hashlib.sha256(name.encode()).hexdigest()[:16]] = behaviour
         self._begun, self._told = 0, 0
         self._settings: dict[int, dict[str, Any]] = {}
         self._results: dict[int, Result] = {}
@@ -71,7 +68,7 @@ class ConditionRunner:
         self._begun += 1
         kind, number = plan.schedule[place]
         name = self._condition.name(kind, number)
-        job = partial(Job, self._folder, name, self._condition.number)
+        job = partial(Job, writer.folder, name, self._condition.number)
         if kind == "seed":
             return job(self._tuned() | {"seed": number})
         self._settings[number] = writer.settings_of(name, lambda: self._search.ask(number))

@@ -50,7 +50,8 @@ def learning_curves(folder: Folder) -> Figure:
     """Of a run; or for each condition of a study, the median of its seeds and their middle half."""
     if not is_run(Path(folder)):
         return _curves_of_study(Study(folder))
-    history, (figure, (training, validation)) = _history(folder), panels(2, height=3)
+    history = _history(folder)
+    figure, (training, validation) = panels(2, height=3, sharex=True)
     measure = history.method.measure
     for name in (measure, f"mean_{measure}"):
         history.plot(training, name, label=heading(name))
@@ -67,7 +68,7 @@ def learning_curves(folder: Folder) -> Figure:
 def metrics(folder: Folder, names: Sequence[str] | None = None) -> Figure:
     """A panel for each of these metrics: by default, every number that the method reports."""
     history = _history(folder, *(names or ())[:1])
-    if not (names := names or own_metrics(history.method, history.metrics)):
+    if not (names := names or own_metrics(*history)):
         raise SpikewrightError(f"the method of {folder} reports no metrics of its own")
     figure, axes = panels(len(names), height=2.2)
     for own, name in zip(axes, names, strict=True):
@@ -94,18 +95,19 @@ def evolution(folder: Folder) -> Figure:
 
 @styled
 def layer_history(folder: Folder) -> Figure:
-    """The gradient norm and the loss, and each layer's rates and learned thresholds."""
+    """The method's metrics, such as its loss, and each layer's rates and learned thresholds."""
     history = _history(folder, "layers")
     layers = [layer for each in history.metrics for layer in each["layers"]]
     varying = {name for name in _OF_LAYERS if len({each.get(name) for each in layers}) > 1}
     shown = [name for name in _OF_LAYERS if name in varying or name == "positive_rate"]
-    figure, axes = panels(2 + len(shown), 2, height=2.1)
-    for own, name in zip(axes, ("gradient_norm", "loss"), strict=False):
+    overall = own_metrics(*history)
+    figure, axes = panels(len(overall) + len(shown), 2, height=2.1)
+    for own, name in zip(axes, overall, strict=False):
         history.plot(own, name, color=INK)
-        own.set(ylabel=heading(name), ylim=(0, None))
+        own.set_ylabel(heading(name))
     for layer in range(len(history.metrics[0]["layers"])):
         metrics = [each | each["layers"][layer] for each in history.metrics]
-        for own, name in zip(axes[2:], shown, strict=True):
+        for own, name in zip(axes[len(overall) :], shown, strict=True):
             history._replace(metrics=metrics).plot(own, name, label=f"Layer {layer + 1}")
             own.set_ylabel(_OF_LAYERS[name])
     return figure

@@ -22,7 +22,7 @@ Conditions = dict[Key, Outcome]
 
 
 def _sections(outcomes: dict[str, Outcome]) -> list[Section]:
-    keys = [(*each, neuron) for each, neuron in product(paper.CODED_TASKS, NEURONS)]
+    keys = [(*each, neuron) for each in paper.CODED_TASKS for neuron in NEURONS]
     tuned, published = (
         {key: outcomes["/".join((series, *key))] for key in keys}
         for series in ("tuned", "published")
