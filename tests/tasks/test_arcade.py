@@ -60,7 +60,7 @@ def test_the_agent_sees_the_last_four_screens_in_gray():
     agent = sw.train("BreakoutNoFrameskip-v4", SHORT, encoder="direct", env_kwargs=CUT).agent
     env, network = agent.make_env(), network_of(agent)
     screens = [env.reset(seed=1)[0], *(env.step(action)[0] for action in (1, 2, 2, 3, 0))]
-    camera = Camera(agent.design.observations.picture, agent.design.frames)
+    camera = Camera(agent.design.observations.picture, agent.design.frames, None)
     frames = np.array([camera.read(screen)[0].copy() for screen in screens])
     for screen, frame in zip(screens, frames, strict=True):
         assert abs(frame - shrunk(screen @ [0.299, 0.587, 0.114], 84, 84)).max() <= 0.501
@@ -142,7 +142,7 @@ def test_which_spaces_are_images(space, layout):
 def test_any_image_is_shrunk_by_area(seed):
     rng = np.random.default_rng(seed)
     image, size = rng.random((2, *rng.integers(8, 60, 2), 3)), int(rng.integers(5, 40))
-    frame = Camera(Picture(shape=image.shape, peak=1), Frames(size=size)).read(image)
+    frame = Camera(Picture(shape=image.shape, peak=1), Frames(size=size), None).read(image)
     planes = image.transpose(0, 3, 1, 2).reshape(6, *image.shape[1:3])
     expected = [255 * shrunk(plane, *np.minimum(plane.shape, size)) for plane in planes]
     assert abs(frame - expected).max() <= 0.501

@@ -427,7 +427,6 @@ def test_a_factory_must_make_new_environments():
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda header, arrays: header["layers"][0].update(stride=0),
         lambda header, arrays: header["layers"].pop(),
         lambda header, arrays: header["layers"][0].update(neuron="lif"),
         lambda header, arrays: header["design"]["frames"].update(stack=2),
@@ -442,6 +441,16 @@ def test_a_file_whose_layers_do_not_fit_reaches_no_kernel(spoil):
     spoil(header, arrays)
     Path("agent").write_bytes(storage.pack("agent", header["format"], header, arrays))
     with pytest.raises(sw.SpikewrightError, match="cannot load"):
+        sw.load("agent")
+
+
+@pytest.mark.parametrize(("place", "message"), [(0, "cannot load"), (1, "is damaged")])
+def test_a_stride_of_zero_or_of_a_dense_layer_reaches_no_kernel(place, message):
+    run = sw.train(Side, brief(steps=50, convolutions=[(4, 4, 4)]))
+    header, arrays = pack(vars(run.agent))
+    header["layers"][place].update(stride=0)
+    Path("agent").write_bytes(storage.pack("agent", header["format"], header, arrays))
+    with pytest.raises(sw.SpikewrightError, match=message):
         sw.load("agent")
 
 
