@@ -40,7 +40,7 @@ def around_peer():
         peer.to(memory_format=torch.contiguous_format)  # The learner keeps weights in one vector.
         peer.export = ours.export
         self.learner = learner.Learner(self.settings, peer, self.journal, self.learner.device)
-        self._take_stock = lambda *_: {}
+        self._check_health = lambda *_: {}
 
     return mock.patch.multiple(trainer, training_mode=nullcontext), mock.patch.object(
         trainer.QLearning, "_prepare", swap

@@ -12,7 +12,7 @@ _GAP = 8  # Steps from one stack to the next.
 
 def stacks(task: str, count: int, frames: Frames) -> torch.Tensor:
     env, rng, seen = Source(task=task).maker()(), np.random.default_rng(0), []
-    camera = Camera(Picture.of(env.observation_space), frames)
+    camera = Camera(Picture.of(env.observation_space), frames, batch=None)
     env.reset(seed=0)
     for _ in range(count * _GAP):
         observation, _, terminated, truncated, _ = env.step(int(rng.integers(env.action_space.n)))

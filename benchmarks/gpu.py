@@ -25,7 +25,7 @@ from deep_peers import spikingjelly_network, update
 import spikewright as sw
 from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, plain
-from spikewright.training.methods.dqn.devices import Mirror, training_mode
+from spikewright.training.methods.dqn.devices import DeviceReplay, training_mode
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import Replay
 
@@ -50,9 +50,9 @@ class Case(NamedTuple):
             replay.add(frame, number - 1, number % 4, 1.0)
         learner = Learner(sw.DQN(double=False), copy.deepcopy(network), replay, self.device)
         if not captured:
-            learner.graph = learner.mirror = None
+            learner.graph = learner.device_replay = None
         elif self.device.type == "cpu":
-            learner.mirror = Mirror(replay, self.device)
+            learner.device_replay = DeviceReplay(replay, self.device)
         return learner
 
     def updates(self, learner: Learner, rate: float) -> Work:
@@ -124,7 +124,7 @@ def check_graph(case: Case) -> Iterator[Check]:
             work()
             work()
         moves.append(torch.tensor(learner.state()["online"]) - before)
-    yield "graph and mirror: change of the weights in 4 updates", difference(*moves), 1e-6
+    yield "graph and device replay: change of the weights in 4 updates", difference(*moves), 1e-6
 
 
 def our_updates(case: Case) -> dict[str, Work]:
@@ -136,7 +136,7 @@ def our_updates(case: Case) -> dict[str, Work]:
 
     return {
         OURS: updates(True, True),
-        "ours, no graph or mirror": updates(False, True),
+        "ours, no graph or device replay": updates(False, True),
         "plain PyTorch": updates(False, False),
     }
 

@@ -41,6 +41,22 @@ def acting(folder: str) -> None:
         print(f"agent.act / env.step on CartPole, {preset or 'defaults'}: {np.median(ratios):.2f}")
 
 
+def batching(folder: str, rows: int = 64) -> None:
+    observations = np.random.default_rng(0).normal(0, 0.1, (rows, 4))
+    for method in (sw.NEAT(), sw.DQN(steps=3000)):
+        out = f"{folder}/{method.name}"
+        agent = sw.train("CartPole-v1", method, out=out, progress=False).agent
+        single, batch, ratios = agent.initial_state(), agent.initial_state(rows), []
+        for _ in range(200):
+            began = time.perf_counter()
+            for observation in observations:
+                agent.step(observation, single)
+            stepped = time.perf_counter()
+            agent.step(observations, batch)
+            ratios.append((time.perf_counter() - stepped) / (stepped - began))
+        print(f"a batch of {rows} / as many single steps, {method.name}: {np.median(ratios):.2f}")
+
+
 def bare_rate(seconds: float) -> float:
     """Steps per second of LunarLander alone, under random actions that were drawn beforehand."""
     env, steps = gym.make("LunarLander-v3"), 0
@@ -89,6 +105,7 @@ def main() -> None:
     parser.add_argument("--generations", type=int, default=40)
     with tempfile.TemporaryDirectory() as folder:
         acting(folder)
+        batching(folder)
         lunar_lander(folder, parser.parse_args().generations)
         print(f"peak memory, CartPole: {train_and_watch('CartPole-v1', f'{folder}/pole'):.0f} MB")
 

@@ -48,7 +48,7 @@ class Instant:
 
     def collect(self):
         score = self.rng.random()
-        figures = {"score": score, "validation": score}
+        figures = dict.fromkeys(("score", "validation", "champion_score"), score)
         return [(self.jobs.pop(0), Result(status="finished", figures=figures))]
 
 
