@@ -8,32 +8,23 @@ import subprocess
 from contextlib import nullcontext
 from pathlib import Path
 
+import mixtures
 import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from spikewright.engine.controller import controller_for
 from support import chips
-from support.agents import (
-    ENCODERS,
-    MIXED,
-    NEURONS,
-    VECTOR,
-    agent_for,
-    deep,
-    evolved,
-)
+from support.agents import ENCODERS, MIXED, NEURONS, VECTOR, agent_for, deep, evolved, wired
 from support.tables import frame
 from toys import Quiz, quick
 
 import spikewright as sw
-from spikewright.agents.evaluation import task_of
+from spikewright.agents.activity import task_of
 from spikewright.agents.export import c_interface
 from spikewright.agents.export.arithmetic import Fixed
 from spikewright.agents.export.c_check import require_small_loss
 from spikewright.agents.export.c_host import Compiled
 from spikewright.agents.export.c_interface import Interface
-from spikewright.engine.population import layout as circuit
 from spikewright.model.encoders import Encoder, Receptors
 from spikewright.model.scaling import Scaling
 
@@ -91,6 +82,23 @@ def test_the_integer_agent_mostly_agrees_and_never_overflows(make, number):
     assert not {"float", "double"} & set(Path("c/agent.c").read_text().split())
 
 
+@pytest.mark.parametrize("number", range(mixtures.COUNT))
+def test_any_layers_under_any_coding_act_as_in_python(number):
+    share, distinct = agreement(mixtures.agent(number), integer=False, count=300)
+    assert (share, distinct > 1) == (1, True)
+
+
+@pytest.mark.parametrize("number", range(mixtures.COUNT))
+def test_any_layers_under_any_coding_mostly_agree_in_integers(number):
+    assert agreement(mixtures.agent(number), integer=True, count=100)[0] > 0.85
+    assert not {"float", "double"} & set(Path("c/agent.c").read_text().split())
+
+
+def test_a_banks_idle_neurons_share_a_slot():
+    sw.export(shallow(VECTOR, "intervals"), "c")
+    assert "neurons1[33][1]" in Path("c/agent.h").read_text()  # 3 banks of 20, and 30 outputs.
+
+
 def test_the_self_test_passes_with_fused_arithmetic_at_hand_and_fails_on_a_change():
     sw.export(evolved(0), "c")
     chips.run(chips.on_host("c", "self_test", ["-std=gnu11", "-O3", "-march=native"]))
@@ -116,7 +124,7 @@ class Bipolar(sw.Neuron):
 def test_integer_actions_of_any_size_keep_their_bounds_and_their_detail(bound):
     def network(design):
         weights = np.random.default_rng(0).normal(0.2, 0.4, (8, 8)) * (np.arange(8) >= 6)
-        return sw.Network.recurrent(weights, design.neuron)
+        return wired(design, weights)
 
     coding = {"neuron": Bipolar(), "encoder": "signed-pair", "decoder": "rate", "window": 20}
     agent = agent_for(VECTOR, spaces.Box(-bound, bound, (1,)), network, **coding)
@@ -132,11 +140,9 @@ def test_a_graded_last_layer_is_seen_and_has_room_for_large_values(number):
     agent = deep(number)
     readout = agent.network.layers[-1]
     readout.weights[:] *= 1e4
-    controller = controller_for(agent.cohort())
-    values = controller.values(agent.make_env().observation_space.sample())
-    assert readout.weights @ controller.signals()[-1].sum(axis=0).ravel() == pytest.approx(
-        values, abs=0.1
-    )
+    observation = agent.make_env().observation_space.sample()
+    totals = agent.record([observation]).layers[-1].presynaptic[0].sum(axis=0)
+    assert readout.weights @ totals == pytest.approx(agent.q_values(observation), abs=0.1)
     assert sw.export(agent, "c", integer=True, episodes=10).summary()["agreement"] > 0.85
 
 
@@ -161,12 +167,12 @@ def outcome(program, given):
     return done.returncode, len(done.stdout.splitlines()), " ".join(done.stderr.split()[:2])
 
 
-def wired(observations, encoder="signed-pair", neuron="lif"):
+def shallow(observations, encoder="signed-pair", neuron="lif"):
     def network(design):
         size, rng = design.inputs + design.outputs, np.random.default_rng(0)
         weights = rng.normal(0.3, 0.5, (size, size)) * (np.arange(size) >= design.inputs)
         weights[design.inputs :] = 0
-        return sw.Network.recurrent(weights * design.neuron.scale.weight, design.neuron)
+        return wired(design, weights * design.neuron.scale.weight)
 
     coding = {"neuron": neuron, "encoder": encoder, "decoder": "voting", "window": 12}
     return agent_for(observations, spaces.Discrete(3), network, **coding)
@@ -174,8 +180,8 @@ def wired(observations, encoder="signed-pair", neuron="lif"):
 
 @pytest.mark.parametrize("integer", [False, True])
 @pytest.mark.parametrize("kind", ["evolved", "deep", "image"])
-def test_a_failed_sensor_is_told_where_python_raises(kind, integer):
-    agent = wired(MIXED) if kind == "evolved" else deep(2 if kind == "deep" else 4)
+def test_a_failed_reading_is_told_where_python_raises(kind, integer):
+    agent = shallow(MIXED) if kind == "evolved" else deep(2 if kind == "deep" else 4)
     sw.export(agent, "c", integer=integer, episodes=1, accept_loss=True)
     program, interface = chips.on_host("c", "main"), Interface(agent)
     good, last = ["1"] * interface.size, interface.size - 1
@@ -191,7 +197,7 @@ def test_a_failed_sensor_is_told_where_python_raises(kind, integer):
 
 
 def test_fast_math_which_would_hide_a_nan_is_refused():
-    sw.export(wired(VECTOR), "c")
+    sw.export(shallow(VECTOR), "c")
     with pytest.raises(AssertionError, match="fno-fast-math"):
         chips.on_host("c", "main", ["-ffast-math"])
 
@@ -200,7 +206,7 @@ class Staggered(Encoder):
     """Each feature has its own delays, and no neuron for its lowest values."""
 
     name = "staggered"
-    pulses: bool = True
+    spikes: bool = True
     lowest: float = -np.finfo(np.float32).max.item()
 
     @property
@@ -209,20 +215,18 @@ class Staggered(Encoder):
 
     def receptors(self, neuron, features):
         floor = np.array([self.lowest, 0.0]) + np.arange(features)[:, None] / 4
-        if not self.pulses:
-            return Receptors(floor, current=0.2, slope=0.3)
+        factor = np.linspace(0.3, 2, 2 * features).reshape(features, 2)
+        if not self.spikes:
+            return Receptors(floor, current=0.2 * factor, slope=0.3 * factor)
         delay = np.arange(2.0 * features).reshape(features, 2) * 2
-        return Receptors(floor, spike=1.0, delay=delay, delay_slope=1.5, longest_delay=11)
+        return Receptors(floor, spike=1.0, delay=delay, delay_slope=1.5 * factor, longest_delay=11)
 
 
 @pytest.mark.parametrize("integer", [False, True])
-@pytest.mark.parametrize("pulses", [False, True])
+@pytest.mark.parametrize("spikes", [False, True])
 @pytest.mark.parametrize("lowest", [{}, {"lowest": -1.0}])
-def test_each_feature_keeps_its_own_receptors(lowest, pulses, integer):
-    agent = wired(VECTOR, Staggered(pulses=pulses, **lowest))
-    columns = [circuit.BASE, circuit.SLOPE, circuit.DELAY_SLOPE]
-    circuit._coding.cache_clear()
-    circuit._coding(agent.design).receptors[:, columns] *= np.linspace(0.3, 2, 6)[:, None]
+def test_each_feature_keeps_its_own_receptors(lowest, spikes, integer):
+    agent = shallow(VECTOR, Staggered(spikes=spikes, **lowest))
     share, distinct = agreement(agent, integer, count=500)
     assert (share >= (0.99 if integer else 1), distinct > 1) == (True, True)
 
@@ -283,7 +287,7 @@ def test_one_row_may_fall_either_way_unless_the_class_is_tiny(rows, found, alarm
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: wired(VECTOR, neuron="izhikevich"), lambda: deep(0), lambda: deep(0, "relu")],
+    [lambda: shallow(VECTOR, neuron="izhikevich"), lambda: deep(0), lambda: deep(0, "relu")],
     ids=["evolved", "deep", "graded"],
 )
 def test_a_sentinel_sets_no_format_in_an_environment(make):
@@ -353,7 +357,8 @@ def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch
 
 @pytest.mark.skipif(not chips.HAS_TOOLS, reason="needs arm-none-eabi-gcc and qemu-system-arm")
 def test_a_cortex_m_acts_as_the_host_does_and_cart_pole_fits(pole_run):
-    for agent, integer in itertools.product((evolved(2), deep(4), pole_run), (False, True)):
+    agents = evolved(2), deep(4), mixtures.agent(25), pole_run
+    for agent, integer in itertools.product(agents, (False, True)):
         sw.export(agent, "c", integer=integer, episodes=2)
         chips.on_chip("c", "cortex-m0" if integer else "cortex-m4")
     size = chips.size("c", "cortex-m3")

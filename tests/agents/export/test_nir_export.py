@@ -1,8 +1,8 @@
 """NIR exports, read back and run by Norse, by snnTorch, and by Norse's neurons under NIRTorch."""
 
-import dataclasses
 from pathlib import Path
 
+import mixtures
 import nir
 import numpy as np
 import pytest
@@ -12,8 +12,7 @@ from nirtorch import nir_to_torch
 from norse.torch import LIBoxCell, LIBoxParameters, from_nir
 from norse.torch.utils.import_nir import _import_norse_module
 from snntorch.import_nir import import_from_nir
-from spikewright.engine.controller import controller_for
-from support.agents import VECTOR, agent_for, deep, evolved
+from support.agents import VECTOR, agent_for, deep, evolved, wired
 
 import spikewright as sw
 
@@ -129,33 +128,31 @@ def test_an_evolved_agents_outputs_spike_as_ours(neuron, encoder, bias):
         size, scale = design.inputs + 8, design.neuron.scale
         weights = np.random.default_rng(1).normal(0.3, 0.5, (size, size)) * scale.weight
         weights[:, : design.inputs] = 0
-        return sw.Network.recurrent(
-            weights, neuron, (np.arange(size) >= design.inputs) * bias * scale.current
-        )
+        return wired(design, weights, (np.arange(size) >= design.inputs) * bias * scale.current)
 
     coding = {"encoder": encoder, "decoder": "voting", "window": 30}
     agent = agent_for(VECTOR, spaces.Discrete(4), network, neuron=neuron, **coding)
-    controller, inputs = controller_for(agent.cohort(), record=True), agent.design.inputs
-    controller.act([0.3, -0.4, 0.5])
-    spikes = controller.spikes()
-    given = spikes[:-1] if encoder == "temporal" else controller.currents()[0][:-1]
+    (seen,), inputs = agent.record([[0.3, -0.4, 0.5]]).layers, agent.design.inputs
+    given = (seen.presynaptic if encoder == "temporal" else seen.currents)[0, :, :inputs]
+    ours = seen.spikes[0, :, inputs : inputs + 4]
     sw.export(agent, "a.nir", "nir")
-    assert spikes[1:, inputs : inputs + 4].any()
-    assert np.array_equal(in_norse("a.nir", given[:, :inputs]), spikes[1:, inputs : inputs + 4])
+    assert ours.any()
+    assert np.array_equal(in_norse("a.nir", given), ours)
     assert encoder in nir.read("a.nir").metadata["design"]
-    ours = spikes[1:, inputs : inputs + 4]
-    readers = faithful_readers(agent, given[:, :inputs], lambda each: np.array_equal(each, ours))
+    readers = faithful_readers(agent, given, lambda each: np.array_equal(each, ours))
     has_li = neuron == "cuba-lif" and (bias or encoder != "temporal")
     assert readers == (set(IMPORTERS) if has_li else ALL_READERS)
 
 
 def decision_of(agent):
     """A deep agent's input in each step, and a check of the output that it should give."""
-    controller, space = controller_for(agent.cohort()), agent.make_env().observation_space
+    space = agent.make_env().observation_space
     space.seed(0)
-    values = controller.values(space.sample())
+    observation = space.sample()
+    agent.reset(0)
+    values = agent.q_values(observation)
     assert values.any()
-    given = controller.signals()[0].reshape(-1, *agent.design.input_shape)
+    given = agent.record([observation]).layers[0].presynaptic.reshape(-1, *agent.design.input_shape)
     return (
         np.broadcast_to(given, (8, *given.shape[1:])),
         lambda theirs: theirs.sum(axis=0).ravel() == pytest.approx(values, abs=1e-5),
@@ -189,9 +186,32 @@ def test_no_importer_misreads_a_deep_agents_reset(neuron, readers):
     assert faithful_readers(agent, *decision_of(agent)) == readers
 
 
+@pytest.mark.parametrize("neuron", [sw.LIF(beta=0.5), sw.LIF(beta=0.5, synaptic_decay=0.5)])
+@pytest.mark.parametrize(
+    "kinds", ["dense sparse dense", "sparse forced readout", "convolution sparse", "convolution"]
+)
+def test_a_bare_network_of_any_layers_gives_our_outputs(kinds, neuron):
+    rng = np.random.default_rng(0)
+    shape = (2, 6, 5) if kinds.startswith("convolution") else (4,)
+    network = mixtures.network(kinds, shape, 6, neuron, rng)
+    currents = rng.random((30, *shape))
+    ours = network.simulate(currents)
+    assert ours.std() > 0
+
+    def is_ours(theirs):
+        if network.layers[-1].neuron:
+            return np.array_equal(theirs, ours)
+        return theirs.sum(axis=0) == pytest.approx(ours, abs=1e-4)
+
+    sw.export(network, "m.nir", "nir")
+    assert is_ours(in_norse("m.nir", currents))
+    assert faithful_readers(network, currents, is_ours) >= set(IMPORTERS)
+
+
 def test_what_nir_cannot_express_is_refused():
-    started = dataclasses.replace(evolved(1).network, neuron=sw.CubaLIF(v_start=0))
-    for subject in (evolved(0), evolved(3), evolved(5), deep(7), started):
+    started = sw.Network.recurrent(np.eye(2), sw.CubaLIF(v_start=0))
+    forced = mixtures.agent_of("forced readout", "direct", "greedy", sw.LIF())
+    for subject in (evolved(0), evolved(3), evolved(5), deep(7), started, forced):
         with pytest.raises(sw.SpikewrightError, match=r"cannot express.*--to c"):
             sw.export(subject, "a.nir", "nir")
     assert not list(Path().iterdir())
@@ -202,7 +222,7 @@ def test_only_an_earlier_export_is_replaced():
         sw.export(evolved(1), "a.nir", "nir")
     Path("b.nir").write_text("mine")
     edited = nir.read("a.nir")
-    edited.nodes["weights"].weight *= 2
+    edited.nodes["weights1"].weight *= 2
     nir.write("a.nir", edited)
     for file in ("a.nir", "b.nir"):
         with pytest.raises(sw.SpikewrightError, match="not written by an export"):

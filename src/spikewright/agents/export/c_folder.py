@@ -19,6 +19,7 @@ from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.source import Factory
 
+_EXAMPLES = "main.c", "self_test.c"
 _VECTORS, _VECTOR_ENTRIES = 100, 2**18
 
 
@@ -26,12 +27,7 @@ def write_c(
     agent: Agent, folder: Path, options: Options, env: str | Factory | None
 ) -> dict[str, Any]:
     prefix = options.prefix
-    names = (
-        f"{prefix}.h",
-        f"{prefix}.c",
-        f"examples/{prefix}_main.c",
-        f"examples/{prefix}_self_test.c",
-    )
+    names = f"{prefix}.h", f"{prefix}.c", *(f"examples/{prefix}_{each}" for each in _EXAMPLES)
     files, figures = [folder / name for name in names], dict[str, Any]()
     storage.require_folder(files[-1].parent)
     for file in files:
@@ -57,12 +53,7 @@ def write_c(
             stacklevel=1,
         )
     vectors = _vectors(player, interface, observations)
-    texts = (
-        program.header,
-        program.source,
-        program.render("main.c"),
-        program.render("self_test.c", **vectors),
-    )
+    texts = program.header, program.source, *(program.render(each, **vectors) for each in _EXAMPLES)
     files[-1].parent.mkdir(parents=True, exist_ok=True)
     for file, text in zip(files, texts, strict=True):
         storage.write_atomically(file, _seal(text.encode()) + text.encode())

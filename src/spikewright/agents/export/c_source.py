@@ -13,6 +13,7 @@ output that is not zero by calling `send`, and defines those of these functions 
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -27,7 +28,7 @@ from spikewright.engine.population.layout import lay_out
 from spikewright.engine.preprocessing import areas, mixing_of
 from spikewright.model.decoders import FirstSpike
 from spikewright.model.encoders import Poisson
-from spikewright.model.formula import formula
+from spikewright.model.formula import formula, is_binary
 from spikewright.model.scaling import FEATURE_LIMIT
 
 _TEMPLATES = jinja2.Environment(
@@ -38,8 +39,9 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["c_string"] = c_text.string
 _TEMPLATES.globals |= {
-    **vars(c_text),
-    **{f.__name__: f for f in (mantissa, step_function, fills_lanes, lay_out, areas, mixing_of)},
+    **{f.__name__: f for f in (c_text.table, c_text.initialised, c_text.smallest, c_text.cleared)},
+    **{f.__name__: f for f in (c_text.remark, mantissa, step_function, is_binary)},
+    **{f.__name__: f for f in (fills_lanes, lay_out, areas, mixing_of)},
     "weight_bits": lambda weights: bits_for(float(np.abs(weights).max(initial=1e-9)), 16),
     "np": np,
     "limit": FEATURE_LIMIT,
@@ -98,8 +100,8 @@ class Program:
             "is_poisson": isinstance(design.encoder, Poisson),
             "is_first_spike": isinstance(design.decoder, FirstSpike),
         }
-        self.source = self.render("agent.c", parts=self._parts(agent, features, formats))
-        self.source = re.sub(r"\n{3,}", "\n\n", c_text.tidied(self.source))
+        parts = self._parts(agent, features, formats)
+        self.source = c_text.tidied(self.render("agent.c", parts=parts))
         # The widest come first, which leaves no padding between them.
         fields = [text for _, text in sorted(self._fields, key=lambda each: -each[0])]
         self.header = self.render("agent.h", fields=fields)
@@ -107,7 +109,7 @@ class Program:
     def render(self, template: str, **names: Any) -> str:
         return _TEMPLATES.get_template(f"{template}.jinja").render(self._names | names)
 
-    def _parts(self, agent: Agent, features: Floating, formats: list[Floating]) -> list[Part]:
+    def _parts(self, agent: Agent, features: Floating, formats: Sequence[Floating]) -> list[Part]:
         design, layers, parts = agent.design, agent.network.layers, list[Part]()
         names = ["encoder", *(f"layer{n + 1}" for n in range(len(layers))), "decoder"]
         signals = [Signal()]

@@ -1,7 +1,6 @@
 """Pieces of C source. Whatever a user wrote passes through `string` or `remark`."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -62,9 +61,8 @@ def initialised(declaration: str, entries: Iterable[str]) -> str:
         lines[-1] += f"{entry}, "
     if len(lines) == 1 and len(declaration) + len(lines[0]) < 94:
         return f"{declaration} = {{{lines[0].removesuffix(', ')}}};"
-    return (
-        f"{declaration} = {{\n{textwrap.indent(chr(10).join(map(str.rstrip, lines)), '    ')}\n}};"
-    )
+    body = "".join(f"    {line.rstrip()}\n" for line in lines)
+    return f"{declaration} = {{\n{body}}};"
 
 
 def cleared(array: str, length: int) -> str:
@@ -75,7 +73,9 @@ def tidied(source: str) -> str:
     """Without unused functions, tables or parameters, so that no part need ask what others use."""
     uses = _names(source)
     needed = re.sub(_STATIC, lambda m: m[0] * (uses[m["name"]] > 1), source, flags=re.M | re.S)
-    return tidied(needed) if needed != source else re.sub(_FUNCTION, _voided, source, flags=re.S)
+    if needed != source:
+        return tidied(needed)
+    return re.sub(r"\n{3,}", "\n\n", re.sub(_FUNCTION, _voided, source, flags=re.S))
 
 
 def _voided(function: re.Match[str]) -> str:
