@@ -67,7 +67,7 @@ CHAINS = [
 
 @pytest.fixture(scope="module", params=CHAINS, ids="+".join)
 def layers(request):
-    rng, layers = np.random.default_rng(0), []
+    rng, layers = np.random.default_rng(1), []
     shape = (2, 9, 8) if request.param[0] == "convolution" else (5,)
     for kind in request.param:
         layers.append(BUILDERS[kind](rng, shape))

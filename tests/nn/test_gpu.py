@@ -211,28 +211,28 @@ def fill(replay, count, rng):
         replay.add(frame, replay.end - 1 if replay.end % 7 else NOTHING, rng.integers(3), 1.0)
 
 
-def test_mirror_follows_the_replay_around_its_ring():
+def test_device_replay_follows_the_replay_around_its_ring():
     replay, rng = Replay(10, (3,), "u1", 1), np.random.default_rng(0)
-    mirror = devices.Mirror(replay, DEVICE)
+    on_device = devices.DeviceReplay(replay, DEVICE)
     for count in (1, 0, 6, 3, 4, 9, 10, 27, 1):
         fill(replay, count, rng)
         slots = np.arange(replay.first, replay.end)[:, None] % 10
-        assert np.array_equal(mirror.take(slots).cpu(), replay.frames[slots])
+        assert np.array_equal(on_device.take(slots).cpu(), replay.frames[slots])
     before = replay.frames.copy()
     replay.frames[:] = 0  # Entries never change, so none is sent twice.
-    assert np.array_equal(mirror.take(slots).cpu(), before[slots])
+    assert np.array_equal(on_device.take(slots).cpu(), before[slots])
 
 
-def test_mirror_is_made_only_where_it_fits(monkeypatch):
+def test_device_replay_is_made_only_where_it_fits(monkeypatch):
     replay = Replay(10, (100,), "u1", 1)
-    assert devices.Mirror.where_it_fits(replay, torch.device("cpu")) is None
+    assert devices.DeviceReplay.where_it_fits(replay, torch.device("cpu")) is None
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1500, 10**9))
-    assert devices.Mirror.where_it_fits(replay, torch.device("cuda")) is None
+    assert devices.DeviceReplay.where_it_fits(replay, torch.device("cuda")) is None
 
 
 def learner_on(device, replay, captured):
     learner = Learner(sw.DQN(), small_network("bernoulli"), replay, device)
-    learner.mirror = devices.Mirror(replay, device) if captured else None
+    learner.device_replay = devices.DeviceReplay(replay, device) if captured else None
     learner.graph = devices.Graph(learner.changing(), learner.generator) if captured else None
     return learner
 
@@ -260,7 +260,7 @@ def train(learner, blocks, size=2):
         ),
     ],
 )
-def test_mirror_and_graph_change_no_result(device, monkeypatch):
+def test_device_replay_and_graph_change_no_result(device, monkeypatch):
     def pretend(work, generator, device):
         work()
         return work
@@ -309,7 +309,7 @@ def test_an_update_reads_no_tensor_on_the_host():
 @needs_gpu
 def test_kernels_and_graph_are_the_default_on_a_gpu():
     learner = Learner(sw.DQN(), small_network(), Replay(16, SHAPE, "u1", 1), DEVICE)
-    assert learner.mirror
+    assert learner.device_replay
     assert learner.graph
     assert gpu.serves(noise(1)) == (torch.cuda.get_device_capability()[0] >= 8)
 
