@@ -101,7 +101,7 @@ def use_run(folder: Path) -> None:
 
 def use_experiment(folder: Path) -> None:
     with Resolver(None, 1) as resolver:
-        resolver.check(draft_of(folder / "experiment.toml"))
+        resolver.resolve(draft_of(folder / "experiment.toml"))
 
 
 TARGETS = [
