@@ -47,8 +47,8 @@ class DeviceReplay:
                     return cls(replay, device)
         return None
 
-    def take(self, srng_state: NDArray[np.int64]) -> Tensor:
-        """As `replay.frames[srng_state]`."""
+    def take(self, slots: NDArray[np.int64]) -> Tensor:
+        """As `replay.frames[slots]`."""
         replay, capacity = self._replay, len(self._frames)
         number = max(self._end, replay.first)
         while number < replay.end:  # Twice, if the new entries wrap around.
@@ -58,7 +58,7 @@ class DeviceReplay:
             self._frames[span].copy_(torch.from_numpy(replay.frames[span]), non_blocking=True)
             number += span.stop - slot
         self._end = replay.end
-        return self._frames[torch.from_numpy(srng_state).to(self._frames.device, non_blocking=True)]
+        return self._frames[torch.from_numpy(slots).to(self._frames.device, non_blocking=True)]
 
     def forget(self) -> None:
         """Copy everything again, as the replay has been rewritten."""
