@@ -41,6 +41,8 @@ def test_the_reference_gives_every_setting_its_true_default(kind):
     reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     (reference, *_) = (each for each in reference.split("\n## ") if f"`sw.{kind.__name__}`" in each)
     for name, field in kind.model_fields.items():
+        if name == "calibration":  # Training finds it.
+            continue
         default = json.dumps(field.default).strip('"')
         row = f"| `{name}` | {'' if field.default is None else f'`{default}`'} |"
         assert row in reference or f"`{name}={default}`" in reference
@@ -93,7 +95,7 @@ def test_the_export_guide_runs(command):
     )
     command.python("guide.py")
     loop = (
-        "#include <stdint.h>\nint32_t read_sensor(int), drive(int);\n"
+        "#include <stdint.h>\nint32_t read_input(int), drive(int);\n"
         + blocks("docs/export.md", "c")[0]
     )
     Path("firmware/loop.c").write_text(loop)

@@ -11,6 +11,7 @@ from support import faults, fuzz
 
 import spikewright as sw
 from spikewright.core import storage
+from spikewright.training.run.folder import FORMAT_VERSION
 
 
 def test_a_damaged_file_works_or_is_refused(command):
@@ -79,14 +80,14 @@ def test_a_checkpoint_is_checked_before_a_kernel_sees_it(name, change, cause):
     file.write_bytes(storage.pack("checkpoint", 1, header, arrays))
     with pytest.raises(sw.SpikewrightError, match=f"checkpoint.* is damaged.*{cause}"):
         sw.resume("run")
-    file.write_bytes(storage.pack("checkpoint", 2, header, arrays))
+    file.write_bytes(storage.pack("checkpoint", FORMAT_VERSION + 1, header, arrays))
     with pytest.raises(sw.SpikewrightError, match="upgrade"):
         sw.resume("run")
 
 
 def test_a_run_from_a_later_release_asks_for_an_upgrade():
     folder = shutil.copytree(fuzz.STORED / "neat-unfinished", Path("run"))
-    (folder / "versions.json").write_text('{"format": 2}')
+    (folder / "versions.json").write_text(json.dumps({"format": FORMAT_VERSION + 1}))
     (folder / "experiment.toml").write_text('task = "CartPole-v1"\nnovelty = 1')
     with pytest.raises(sw.SpikewrightError, match="upgrade"):
         sw.resume("run")
