@@ -28,6 +28,9 @@ RUN_FIGURES = (
     "champion_score",
     "balanced_accuracy",
     "logistic_accuracy",
+    "mean_absolute_error",
+    "linear_r2",
+    "linear_mean_absolute_error",
     "steps",
     "seconds",
 )

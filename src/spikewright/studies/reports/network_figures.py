@@ -1,4 +1,4 @@
-"""An agent: its wiring, one of its decisions, and a classifier's mistakes."""
+"""An agent: its wiring, one of its decisions, and its mistakes on a table."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from spikewright.model.layers import Sparse
 from spikewright.studies.reports import canvas
 from spikewright.studies.reports.canvas import NEGATIVE, POSITIVE, Figure, panels, styled
 from spikewright.studies.reports.marks import count_along
-from spikewright.tasks.scores import Classification
+from spikewright.tasks.scores import Classification, Regression
 
 _SYNAPSES, _NAMED, _RASTER_ROWS, _TRACES = 400, 40, 64, 6
 _ARROW = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.3", "shrinkB": 4}
@@ -145,6 +145,22 @@ def confusion_matrix(source: AgentLike | Classification) -> Figure:
     return figure
 
 
+@styled
+def predictions(source: AgentLike | Regression) -> Figure:
+    """A numeric target on the test rows, or on a thousand of them: predicted against true."""
+    result = source if isinstance(source, Regression) else evaluate(source)
+    if not isinstance(result, Regression):
+        raise SpikewrightError("only an agent that predicts a number has this figure")
+    pairs, name = np.array(result.pairs), canvas.short(result.target, 40)
+    figure, (axes,) = panels(1, height=4.2)
+    ends = [pairs.min(), pairs.max()]
+    axes.plot(ends, ends, color=canvas.FAINT, linestyle="-", zorder=0)
+    axes.scatter(*pairs.T, 12, POSITIVE, alpha=0.6, linewidths=0)
+    errors = f"R² {result.score:.3f}, mean error {result.errors.mean_absolute_error:.3g}"
+    axes.set(xlabel=f"True {name}", ylabel=f"Predicted {name}", title=errors, aspect="equal")
+    return figure
+
+
 def _decision(source: AgentLike | Decision) -> Decision:
     return source if isinstance(source, Decision) else busy_decision(source)
 
@@ -167,7 +183,7 @@ def _layout(net: Sparse) -> NDArray[np.float64]:
 def _output_names(agent: Agent) -> list[str]:
     actions, table = agent.design.actions, agent.design.observations.table
     if table:
-        return list(table.labels)
+        return list(table.labels or [table.target])
     if actions.kind == "continuous":
         return [f"action {n} {way}" for n in range(actions.size) for way in ("down", "up")]
     heads = enumerate(zip(actions.starts, actions.counts, strict=True))
