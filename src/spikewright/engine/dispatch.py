@@ -83,7 +83,7 @@ def decide_rows(
             episodes[:, 0] = own + seed % 2**29
         elif population.design.is_random:
             episodes[:, 0] = list(map(zlib.crc32, given + 0.0))  # Or -0.0 would differ from 0.0.
-        return decide(population[first : first + count], given, episodes, graded)
+        return np.asarray(decide(population[first : first + count], given, episodes, graded))
 
     parts = iter(share(work, [(first, own) for first in firsts for own in spans]))
     joined = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
