@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from support import chips
 from support.paths import ROOT
-from support.tables import frame
+from support.recordings import takes
+from support.tables import frame, houses
 
 import spikewright as sw
 from spikewright.training.methods.dqn.settings import _KINDS
@@ -78,6 +79,20 @@ def test_the_table_examples_run():
     assert Path("wine.safetensors").exists()
 
 
+def write_takes():
+    names = {"who": "person", "nth": "take", "kind": "gesture"}
+    takes().drop(columns="clip").rename(columns=names).assign(z=1).to_csv("takes.csv", index=False)
+
+
+def test_the_recordings_examples_run():
+    write_takes()
+    exec(
+        re.sub(r"epochs=\d+", "epochs=1", "\n".join(blocks("docs/recordings.md", "python"))),
+        names := {},
+    )
+    assert names["action"] in (0, 1)
+
+
 def test_the_study_and_report_examples_run():
     script = "\n".join(
         blocks("docs/studies.md", "python")[:1] + blocks("docs/reports.md", "python")
@@ -116,6 +131,7 @@ def reduced(words):
     budget = (
         ["steps=24", "env.max_episode_steps=9"] if is_deep else ["generations=1", "population=8"]
     )
+    budget = ["epochs=1"] if {"--recording", "houses.csv", "backprop"} & set(words) else budget
     settings = [f"--set={each}" for each in (*budget, "validation_episodes=2", "test_episodes=2")]
     return words + {
         "train": settings,
@@ -135,6 +151,8 @@ def test_every_command_in_the_docs_runs(cli, pole_run):
     plants.to_excel("plants.xlsx", index=False)
     plants.to_csv("labelled.csv", index=False)
     plants.to_csv("new.csv", index_label="id")
+    houses().to_csv("houses.csv", index=False)
+    write_takes()
     pages = ["README.md", *sorted(ROOT.glob("docs/*.md"))]
     script = "".join(block for page in pages for block in blocks(page, "sh"))
     lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)

@@ -27,6 +27,13 @@ def frame(rows=60):
     )
 
 
+def houses(rows=200):
+    rng = np.random.default_rng(0)
+    area, age = rng.uniform(30, 200, rows).round(1), rng.uniform(0, 80, rows).round(1)
+    price = (3 * area - 2 * age + 500 + rng.normal(0, 20, rows)).round(2)
+    return pd.DataFrame({"area": area, "age": age, "price": price})
+
+
 def read(file, target="kind", **options):
     return Dataset.read(str(file), target, sw.Table(**options), 0)
 

@@ -244,6 +244,17 @@ def test_evaluate_knows_recordings_by_their_samples_and_not_their_ids(streaming)
     assert summary["seen_rows_left_out"] == train + validation
 
 
+def test_evaluate_knows_recordings_that_were_saved_with_fewer_digits():
+    agent = remembering(recorded(table := clips(x=lambda own: own.x / 7)))
+    assert sw.evaluate(agent, env=table.round(5)).seen == 48
+
+
+def test_a_column_that_names_each_recording_is_no_channel():
+    with pytest.warns(UserWarning, match="left out 'source'"):
+        task = recorded(clips(source=lambda own: own["clip"].map("run {}.wav".format)))
+    assert task.observations.table.features == ["x", "y"]
+
+
 def test_the_evidence_is_the_last_readout_over_the_length():
     agent = remembering(task := recorded(clips()))
     samples = pieces(task.cases())[0]

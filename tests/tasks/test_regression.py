@@ -9,15 +9,9 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error, r2_score
 from support.recordings import linear, task_for
+from support.tables import houses
 
 import spikewright as sw
-
-
-def houses(rows=200):
-    rng = np.random.default_rng(0)
-    area, age = rng.uniform(30, 200, rows).round(1), rng.uniform(0, 80, rows).round(1)
-    price = (3 * area - 2 * age + 500 + rng.normal(0, 20, rows)).round(2)
-    return pd.DataFrame({"area": area, "age": age, "price": price})
 
 
 def test_the_bounds_are_four_times_the_largest_distance_from_the_training_mean():
