@@ -23,11 +23,17 @@ from .model.encoders import Receptors as Receptors
 from .model.encoders import SignedPair as SignedPair
 from .model.encoders import SingleSpike as SingleSpike
 from .model.encoders import Temporal as Temporal
+from .model.functions import exp as exp
+from .model.functions import max as max
+from .model.functions import min as min
+from .model.functions import tanh as tanh
+from .model.functions import where as where
 from .model.layers import Convolution as Convolution
 from .model.layers import Dense as Dense
 from .model.layers import Readout as Readout
 from .model.layers import Sparse as Sparse
 from .model.neurons import LIF as LIF
+from .model.neurons import Adaptive as Adaptive
 from .model.neurons import Asymmetric as Asymmetric
 from .model.neurons import CubaLIF as CubaLIF
 from .model.neurons import Izhikevich as Izhikevich

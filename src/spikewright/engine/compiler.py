@@ -14,6 +14,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from spikewright.model.functions import TWINS
 from spikewright.model.neurons import Neuron, unfit_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -74,7 +75,7 @@ def _engine_digest() -> bytes:
 @cache
 def _admit(callee: Callable[..., Any]) -> bytes:
     """Make `callee` and the functions that it calls compilable, and return what they consist of."""
-    if callee.__module__.startswith(f"{__package__}."):
+    if callee in TWINS or callee.__module__.startswith(f"{__package__}."):
         return callee.__qualname__.encode()
     inline(callee)
     referenced = inspect.getclosurevars(callee)

@@ -27,8 +27,16 @@ _FLAGS = ("nnan", "nsz")
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Aligned, so that no vector straddles two cache lines."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def empty(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    return _aligned(np.empty, shape, np.float32)
+
+
+def _aligned(allocate: Any, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    memory: NDArray[np.uint8] = allocate(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
 
@@ -121,11 +129,31 @@ for _name, _symbol in {"lt": "<", "le": "<=", "eq": "==", "ge": ">=", "gt": ">"}
     _define(getattr(operator, _name), 2, _comparison(_symbol), MASK)
 _define(operator.and_, 2, lambda builder, a, b: builder.and_(a, b))
 _define(operator.or_, 2, lambda builder, a, b: builder.or_(a, b))
+_define(operator.ne, 2, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), MASK)
+_define(operator.invert, 1, lambda builder, a: builder.not_(a))
 _define(operator.neg, 1, _arithmetic("fneg"))
 _define(abs, 1, _llvm_function("fabs"))
 _define(floor, 1, _llvm_function("floor"))
 _define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+for _name in ("log", "sqrt", "sin", "cos"):
+    _define(getattr(math, _name), 1, _llvm_function(_name))
+
+
+@intrinsic
+def power_of_two(_: Any, exponent: Any) -> Any:
+    """For float32 lanes that hold whole numbers from -126 to 127."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = ir.VectorType(ir.IntType(32), WIDTH)
+        biased = builder.add(builder.fptosi(values[0], words), ir.Constant(words, [127] * WIDTH))
+        return builder.bitcast(
+            builder.shl(biased, ir.Constant(words, [23] * WIDTH)), values[0].type
+        )
+
+    return exponent(exponent), emit
 
 
 @intrinsic

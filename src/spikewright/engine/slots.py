@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.engine import functions  # noqa: F401  (A step may call them.)
 from spikewright.engine.compiler import inline
 from spikewright.engine.lanes import WIDTH, load, load_like, single, store, where, zeros
 from spikewright.engine.primitives import from_bits, lowest_bit, to_bits

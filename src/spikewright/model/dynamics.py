@@ -1,20 +1,18 @@
 """A neuron as a deep layer runs it: with its synapse and its surrogate gradient."""
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from operator import methodcaller
-from types import BuiltinFunctionType, CellType, FunctionType, SimpleNamespace
+from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
-from spikewright.core.errors import SpikewrightError
+from spikewright.core.errors import SpikewrightError, unknown
+from spikewright.model.functions import lifted
 from spikewright.model.neurons import Fire, Neuron, State
 
 Surrogate = Literal["atan", "sigmoid", "straight-through"]
+Slope = Callable[[Any], Any]
+"""A surrogate of the user's own: d spike / d potential, at a distance from the threshold."""
 Exp = Callable[[Any], Any]
 
 _ALPHA, _STEEPNESS = 2.0, 25.0
@@ -38,64 +36,14 @@ SLOPES: dict[str, Callable[[Any, Exp], Any]] = {
 """What stands in for the derivative of a spike, at a distance from the threshold."""
 
 
-def power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int | float) and exponent in range(-8, 9):  # The base may be negative.
-        product = math.prod([base] * abs(int(exponent)))
-        return product if exponent >= 0 else 1 / product
-    return (exponent * (math.log(base) if _is_number(base) else base.log())).exp()
-
-
-PRIMITIVES = ("exp", "log", "sqrt", "sin", "cos")
-"""Methods of a tensor and of a recorded parameter alike."""
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: methodcaller(name) for name in PRIMITIVES},
-    "pow": power,
-    "expm1": lambda x: x.exp() - 1,
-    "log1p": lambda x: (1 + x).log(),
-    "log2": lambda x: x.log() / math.log(2),
-    "log10": lambda x: x.log() / math.log(10),
-    "tanh": lambda x: 2 / (1 + (-2 * x).exp()) - 1,
-    "fabs": abs,
-}
-"""What `math` does to a learned parameter, in a form that keeps its gradient."""
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number)
-
-
-def _lift(thing: Any) -> Any:
-    """In place of `math`, NumPy or one of their functions, what also takes learned parameters."""
-    if thing is math or thing is np:
-        own = {name: _lift(getattr(thing, name)) for name in FUNCTIONS if hasattr(thing, name)}
-        return SimpleNamespace(**vars(thing) | own)
-    if not isinstance(thing, BuiltinFunctionType | np.ufunc):
-        return thing
-    name = thing.__name__
-    if name not in FUNCTIONS or thing not in (getattr(math, name), getattr(np, name, None)):
-        return thing
-    return lambda *given: (thing if all(map(_is_number, given)) else FUNCTIONS[name])(*given)
-
-
-@lru_cache(maxsize=64)
-def _lifted(step: Any) -> Any:
-    """`math` turns whatever it gets into a float, so `step` is copied with other names in reach."""
-    if not isinstance(step, FunctionType):
-        return step
-    used = inspect.getclosurevars(step)
-    if all(_lift(each) is each for each in (*used.globals.values(), *used.nonlocals.values())):
-        return step
-    names = step.__globals__ | {name: _lift(each) for name, each in used.globals.items()}
-    closure = tuple(CellType(_lift(each.cell_contents)) for each in step.__closure__ or ())
-    return FunctionType(step.__code__, names, step.__name__, step.__defaults__, closure)
-
-
 @dataclass(frozen=True)
 class Dynamics:
     neuron: Neuron
-    surrogate: Surrogate = "atan"
+    surrogate: Surrogate | Slope = "atan"
     detach_reset: bool = False
     """Whether gradients pass through a spike only to the next layer, and not into the state."""
+    per_neuron: tuple[str, ...] = ()
+    """The fields of which each neuron has a value of its own."""
 
     @cached_property
     def rest(self) -> tuple[float, ...]:
@@ -108,17 +56,18 @@ class Dynamics:
 
     @cached_property
     def fields(self) -> dict[str, tuple[str, ...]]:
-        """The neuron's learned fields, each with the parameters that it sets."""
-        return self.neuron.learned()
+        """The fields of which a layer learns one value, each with the parameters that it sets."""
+        return {k: v for k, v in self.neuron.learned().items() if k not in self.per_neuron}
+
+    @cached_property
+    def varied(self) -> dict[str, str]:
+        """The parameters that differ between neurons, each with the field that sets it."""
+        return {name: field for field in self.per_neuron for name in _set_by(self.neuron, field)}
 
     @cached_property
     def learned(self) -> tuple[str, ...]:
-        """The parameters that get a gradient."""
-        return tuple(name for names in self.fields.values() for name in names)
-
-    @cached_property
-    def _calls_math(self) -> bool:
-        return bool(self.learned) and _lifted(self.neuron.step) is not self.neuron.step
+        """The parameters that get a gradient: those of `fields`, and then the `varied`."""
+        return (*(name for names in self.fields.values() for name in names), *self.varied)
 
     def require_gains(self) -> None:
         """A gain on a learned field must do to the neuron just what `tuned` does."""
@@ -137,7 +86,7 @@ class Dynamics:
                 )
 
     def tuned(self, gains: Sequence[Any]) -> list[Any]:
-        """The values of `learned`, once each of `fields` is multiplied by its gain."""
+        """The parameters that `fields` set, once each field is multiplied by its gain."""
         pairs = zip(self.fields.values(), gains, strict=True)
         return [self.parameters[name] * gain for names, gain in pairs for name in names]
 
@@ -146,7 +95,7 @@ class Dynamics:
     ) -> tuple[State, Any]:
         """One step under a weighted input. Gradients pass through `fire` but not `sharp_fire`."""
         neuron, current = self.neuron, drive
-        step = _lifted(neuron.step) if self._calls_math else neuron.step
+        step = lifted(neuron.step)
         synapse: State = ()
         if neuron.synaptic_decay:
             current = params.synaptic_decay * state[-1] + current
@@ -158,4 +107,33 @@ class Dynamics:
 
     def slope(self, distance: Any, params: Any, exp: Exp) -> Any:
         """The surrogate for d spike / d potential."""
-        return SLOPES[self.surrogate](distance * params.per_potential, exp) * params.per_potential
+        distance = distance * params.per_potential
+        if isinstance(self.surrogate, str):
+            return SLOPES[self.surrogate](distance, exp) * params.per_potential
+        try:
+            return lifted(self.surrogate)(distance) * params.per_potential
+        except Exception as error:
+            raise SpikewrightError(
+                "cannot run the surrogate; it must take the distance from the threshold, and use "
+                "only arithmetic, abs, sw.exp, sw.tanh, sw.min, sw.max and sw.where"
+            ) from error
+
+
+def _set_by(neuron: Neuron, field: str) -> list[str]:
+    """The parameters that are copies of a field, found by changing it."""
+    numeric = [k for k, e in type(neuron).model_fields.items() if e.annotation is float]
+    if field not in numeric:
+        raise unknown("neuron parameter", field, numeric)
+    if field == "synaptic_decay" and not neuron.synaptic_decay:
+        raise SpikewrightError("the neuron has no synaptic current; give it a synaptic_decay")
+    probe = getattr(neuron, field) / 2 + 0.123456789
+    other, before = neuron.model_copy(update={field: probe}), neuron.parameters()
+    changed = {name: value for name, value in other.parameters().items() if value != before[name]}
+    if other.rest() != neuron.rest():
+        raise SpikewrightError(f"{field!r} is only where neurons start; give them a state instead")
+    if set(changed.values()) != {probe}:
+        raise SpikewrightError(
+            f"{field!r} does not reach the step as it is, so cannot differ between neurons; "
+            "work out what depends on it inside step"
+        )
+    return list(changed)

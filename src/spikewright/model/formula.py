@@ -2,20 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partialmethod
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spikewright.model.functions import lifted, power
 from spikewright.model.neurons import Neuron, unfit_step
-from spikewright.model.tracing import Symbol
+from spikewright.model.tracing import Symbol, Tape
 
 Value = Symbol | float
 
+_SERIES_TERMS = 8  # What exp or tanh counts as, in additions and in multiplications.
+
 
 class Formula(NamedTuple):
-    """In terms of `state[n]` and `current`, with the parameters as numbers."""
+    """In terms of `state[n]` and `current`, with the parameters as numbers.
+
+    A parameter that differs between neurons is a symbol, `params.name`. An operation is add, sub,
+    mul, truediv, neg, abs, exp, tanh, min, max, where (its first operand is not 0), or fire (>=,
+    of which all comparisons are made). log, sqrt, sin and cos only get such parameters.
+    """
 
     lines: list[Symbol]
     """Those that a result depends on, in order."""
@@ -32,12 +40,13 @@ class Formula(NamedTuple):
         )
 
 
-def formula(neuron: Neuron, silent: bool = False) -> Formula:
-    """If `silent`, it is that of a step with no spike."""
-    tape: list[Symbol] = []
+def formula(neuron: Neuron, silent: bool = False, varied: Iterable[str] = ()) -> Formula:
+    """If `silent`, it is that of a step with no spike. `varied` is as `Dynamics.varied`."""
+    tape = Tape()
     state = tuple(_Simplifying(tape, f"state[{n}]", True) for n in range(len(neuron.rest())))
     # As the engine holds them.
     params = SimpleNamespace(**{k: float(np.float32(v)) for k, v in neuron.parameters().items()})
+    vars(params).update({name: _Simplifying(tape, f"params.{name}", False) for name in varied})
 
     def fire(potential: Any, threshold: Any) -> Any:
         if silent:
@@ -49,9 +58,10 @@ def formula(neuron: Neuron, silent: bool = False) -> Formula:
         return float(potential >= threshold)
 
     try:
-        after, spike = neuron.step(state, _Simplifying(tape, "current", True), params, fire)
+        after, spike = lifted(neuron.step)(state, _Simplifying(tape, "current", True), params, fire)
     except Exception as error:
         raise unfit_step(error) from error
+    tape.is_open = False
     return Formula(_needed(tape, [*after, spike]), tuple(after), spike)
 
 
@@ -74,11 +84,29 @@ def operations(neuron: Neuron) -> tuple[int, int]:
     """The additions and the multiplications of one step, without the threshold and the reset."""
     counts = Counter(line.operation for line in formula(neuron, silent=True).lines)
     synapse = bool(neuron.synaptic_decay)
-    return counts["add"] + counts["sub"] + synapse, counts["mul"] + counts["truediv"] + synapse
+    series = _SERIES_TERMS * (counts["exp"] + counts["tanh"])
+    additions = sum(counts[name] for name in ("add", "sub", "min", "max", "fire"))
+    return additions + series + synapse, counts["mul"] + counts["truediv"] + series + synapse
 
 
 class _Simplifying(Symbol):
     """Adding 0, and multiplying by 0 or 1, write no line."""
+
+    comparison = "fire"
+
+    def _taken(self) -> Symbol:
+        return self
+
+    def _of_parameters(self, name: str) -> Any:
+        if self.varies:
+            raise TypeError("only parameters may be given to math")
+        return self.apply(name)
+
+    log, sqrt = partialmethod(_of_parameters, "log"), partialmethod(_of_parameters, "sqrt")
+    sin, cos = partialmethod(_of_parameters, "sin"), partialmethod(_of_parameters, "cos")
+
+    def __rpow__(self, base: Any) -> Any:
+        return power(base, self)
 
     def apply(self, operation: str, *others: Any, reflected: bool = False) -> Any:
         number = others[0] if others and not isinstance(others[0], Symbol) else None

@@ -1,7 +1,8 @@
 """The kinds of layer, as plain data. Kernels check no index, so their needs are checked here."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.neurons import MAX_MAGNITUDE, Neuron
+from spikewright.model.dynamics import Dynamics
+from spikewright.model.neurons import MAX_MAGNITUDE, Integrator, Neuron
 
 Shape = tuple[int, int, int]
 """Channels, height and width. A vector has a height and a width of 1."""
 
 MAX_LAYERS, MAX_WEIGHTS, MAX_SPARSE_NEURONS = 64, 2**28, 1_000_000
+_PER_NEURON = "per_neuron_"
 
 
 def as_image(shape: tuple[int, ...]) -> Shape:
@@ -55,6 +58,10 @@ class Layer:
     bias: NDArray[np.float32]
     neuron: Neuron | None = None
     """With the thresholds that this layer has learned."""
+    per_neuron: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, kw_only=True)
+    """Fields of the neuron, with a value for each neuron or, in a convolution, each filter."""
+    recurrent: NDArray[np.float32] | None = field(default=None, kw_only=True)
+    """[neuron, sender]: a dense layer's weights on its own spikes of the step before."""
 
     def __post_init__(self) -> None:
         for values, rank in ((self.weights, self.rank), (self.bias, 1)):
@@ -63,14 +70,21 @@ class Layer:
                     f"a {self.kind} layer's weights must be a float32 array of {self.rank} "
                     "dimensions, and its bias one of 1"
                 )
-            if (
-                not -MAX_MAGNITUDE
-                <= values.min(initial=0)
-                <= values.max(initial=0)
-                <= MAX_MAGNITUDE
-            ):
+            if not _are_within(values):
                 raise SpikewrightError("a layer's weights and biases must be finite")
+        object.__setattr__(self, "per_neuron", dict(sorted(self.per_neuron.items())))
         self._check()
+        if self.per_neuron and self.kind not in ("dense", "convolution"):
+            raise SpikewrightError(f"a {self.kind} layer has no per_neuron values; leave them out")
+        if self.recurrent is not None:
+            if self.kind != "dense":
+                raise SpikewrightError("only a dense layer has recurrent weights; leave them out")
+            _require_array("recurrent weights", self.recurrent, (self.size, self.size))
+        if self.varied:
+            for name, values in self.varied_fields.items():
+                _require_array(
+                    repr(name), values, self.bias.shape, *self.dynamics.neuron.bounds(name)
+                )
 
     def _check(self) -> None:
         if not self.weights.size or len(self.bias) != len(self.weights):
@@ -101,17 +115,38 @@ class Layer:
         """Its neurons, by their roles. The next layer gets the spikes of the `outputs`."""
         return {"outputs": slice(0, self.size)}
 
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """What its neurons compute. A readout's only count if it is leaky."""
+        return Dynamics(self.neuron or Integrator(), per_neuron=tuple(self.varied_fields))
+
+    @property
+    def varied_fields(self) -> Mapping[str, NDArray[np.float32]]:
+        return self.per_neuron
+
+    @property
+    def varied(self) -> dict[str, NDArray[np.float32]]:
+        """The parameters of its step that differ between neurons."""
+        own = self.varied_fields
+        return {name: own[field] for name, field in self.dynamics.varied.items()} if own else {}
+
     @property
     def rest(self) -> tuple[float, ...]:
-        """What a neuron starts with: its state, and then its synaptic current if that lasts."""
-        return (
-            (*self.neuron.rest(), *[0.0] * bool(self.neuron.synaptic_decay)) if self.neuron else ()
-        )
+        """What a neuron starts with: its state, any synaptic current, and any recurrent spike."""
+        return (*self.dynamics.rest, *[0.0] * (self.recurrent is not None))
 
     @cached_property
     def fan_out(self) -> NDArray[np.float64]:
-        """How many synapses leave each sender. A weight of zero is none."""
-        return self.by_sender(self.weights != 0)
+        """How many synapses leave each sender. A weight of zero is none.
+
+        The senders of a recurrent layer are its inputs, and then its own neurons.
+        """
+        own = [] if self.recurrent is None else np.count_nonzero(self.recurrent, axis=0)
+        return np.concatenate([self.by_sender(self.weights != 0), own])
+
+    @property
+    def all_weights(self) -> tuple[NDArray[np.float32], ...]:
+        return (self.weights,) if self.recurrent is None else (self.weights, self.recurrent)
 
     def by_sender(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """A value for each weight, summed over the synapses that leave each sender."""
@@ -119,7 +154,7 @@ class Layer:
 
     @property
     def possible_weights(self) -> int:
-        return self.weights.size
+        return sum(each.size for each in self.all_weights)
 
     def senders(self, neuron: int) -> NDArray[np.intp]:
         """The receptive field of a neuron. Both are numbered as if flattened."""
@@ -131,11 +166,13 @@ class Layer:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
+        own |= {_PER_NEURON + name: values for name, values in self.per_neuron.items()}
         return {name: value for name, value in own.items() if isinstance(value, np.ndarray)}
 
     def describe(self) -> dict[str, Any]:
         """All but its arrays."""
-        own = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in self.arrays()}
+        own = {f.name: getattr(self, f.name) for f in fields(self)}
+        own = {k: v for k, v in own.items() if not isinstance(v, np.ndarray | dict | None)}
         return {"kind": self.kind, **own, "neuron": self.neuron and self.neuron.describe()}
 
     @staticmethod
@@ -143,22 +180,43 @@ class Layer:
         own = dict(description)
         if (kind := KINDS.get(own.pop("kind"))) is None:
             raise SpikewrightError("it has layers that this release does not know; upgrade it")
-        own |= arrays | {"neuron": own["neuron"] and Neuron.resolve(own["neuron"])}
+        own["neuron"] = own["neuron"] and Neuron.resolve(own["neuron"])
+        for name, values in arrays.items():
+            place = own.setdefault("per_neuron", {}) if name.startswith(_PER_NEURON) else own
+            place[name.removeprefix(_PER_NEURON)] = values
         return kind(**own)
 
 
 @dataclass(frozen=True, eq=False)
 class Dense(Layer):
-    """Every input reaches every neuron, through weights[neuron, input]."""
+    """Every input reaches every neuron, through weights[neuron, input].
+
+    A neuron's current in step t is weights·x[t] + bias + recurrent·spikes[t - 1].
+    """
 
     kind: ClassVar[str] = "dense"
 
 
 @dataclass(frozen=True, eq=False)
 class Readout(Layer):
-    """The same with no neuron. It gives its weighted input, summed over the window."""
+    """The same with no neuron. It gives its weighted input, summed over the window.
+
+    With a `decay` it is leaky, and gives its potential after the last step, which is carried as
+    any other: v = decay·v + (1 - decay)·(weights·x + bias).
+    """
 
     kind: ClassVar[str] = "readout"
+
+    decay: NDArray[np.float32] | None = field(default=None, kw_only=True)
+    """For each output, the share of its potential that lasts into the next step."""
+
+    @property
+    def varied_fields(self) -> Mapping[str, NDArray[np.float32]]:
+        return {} if self.decay is None else {"decay": self.decay}
+
+    @property
+    def rest(self) -> tuple[float, ...]:
+        return () if self.decay is None else (0.0,)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -286,6 +344,20 @@ class Sparse(Layer):
 
 
 KINDS: dict[str, type[Layer]] = {each.kind: each for each in (Dense, Convolution, Sparse, Readout)}
+
+
+def _are_within(values: NDArray[Any], low: float = -math.inf, high: float = math.inf) -> bool:
+    low, high = max(low, -MAX_MAGNITUDE), min(high, MAX_MAGNITUDE)
+    return not values.size or bool(low <= values.min() <= values.max() <= high)
+
+
+def _require_array(
+    what: str, values: Any, shape: tuple[int, ...], low: float = -math.inf, high: float = math.inf
+) -> None:
+    if getattr(values, "dtype", None) != np.float32 or values.shape != shape:
+        raise SpikewrightError(f"a layer's {what} must be a float32 array of shape {list(shape)}")
+    if not _are_within(values, low, high):
+        raise SpikewrightError(f"a layer's {what} must be finite, and from {low:g} to {high:g}")
 
 
 def _are_whole(*numbers: object) -> bool:

@@ -2,9 +2,10 @@
 
 A step is branch-free arithmetic, so the same function runs on NumPy arrays and on the engine's
 vector lanes. The caller supplies `fire(potential, threshold)`, which is 1 where the potential
-has reached the threshold and 0 elsewhere.
+has reached the threshold and 0 elsewhere. A step may also call those in `functions`.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from traceback import extract_tb
@@ -17,9 +18,11 @@ from pydantic import Field, model_validator
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Named
+from spikewright.model.functions import lifted
 
 State = tuple[Any, ...]
 Fire = Callable[[Any, Any], Any]
+Reset = Literal["value", "subtract"]
 
 MAX_MAGNITUDE = 1e15  # Its square, which Izhikevich's model takes, still fits in float32.
 NOMINAL_RATE = 0.2
@@ -78,6 +81,21 @@ class Neuron(Named):
         """The positive fields that gradient descent adjusts, each with the parameters it sets."""
         return {}
 
+    def spread(self) -> dict[str, tuple[float, float]]:
+        """The fields that a `SpikingRNN` learns for each neuron, and where they start."""
+        return {}
+
+    def bounds(self, field: str) -> tuple[float, float]:
+        """The least and the greatest float32 that a field allows, which may be infinite."""
+        low, high = np.float32(-math.inf), np.float32(math.inf)
+        for rule in type(self).model_fields[field].metadata:
+            low, high = np.float32(getattr(rule, "ge", low)), np.float32(getattr(rule, "le", high))
+            if hasattr(rule, "gt"):
+                low = max(np.nextafter(np.float32(rule.gt), high), np.float32(rule.gt + 1e-30))
+            if hasattr(rule, "lt"):
+                high = np.nextafter(np.float32(rule.lt), low)
+        return float(low), float(high)
+
     def may_become(self, other: "Neuron | None") -> bool:
         """Whether `other` differs in nothing but what is learned."""
         free = dict.fromkeys(self.learned())
@@ -95,13 +113,13 @@ class Neuron(Named):
     def _driven(
         self, currents: NDArray[np.float64], steps: int
     ) -> tuple[State, NDArray[np.float64]]:
-        params = SimpleNamespace(**self.parameters())
+        params, step = SimpleNamespace(**self.parameters()), lifted(self.step)
         state: State = tuple(np.full_like(currents, value) for value in self.rest())
         spikes = np.zeros_like(currents)
         try:
             with np.errstate(all="ignore"):
                 for _ in range(steps):
-                    state, spike = self.step(state, currents, params, lambda v, at: (v >= at) * 1.0)
+                    state, spike = step(state, currents, params, lambda v, at: (v >= at) * 1.0)
                     spikes += abs(spike)
         except Exception as error:
             raise unfit_step(error) from error
@@ -125,12 +143,12 @@ class Neuron(Named):
             gaps.append(abs(threshold - potential))
             return 0.0
 
-        self.step(self.rest(), 0.0, SimpleNamespace(**self.parameters()), note)
+        lifted(self.step)(self.rest(), 0.0, SimpleNamespace(**self.parameters()), note)
         return Units(self.scale.weight / LIF().scale.weight, min(gaps, default=0.0) or 1.0)
 
 
 class _Leaky(Neuron):
-    """The parameters that the Q-learning paper's three neurons share."""
+    """The parameters that the leaky integrate-and-fire neurons share."""
 
     beta: float = Field(0.9, ge=0, le=1)
     """The share of the potential that lasts into the next step."""
@@ -139,9 +157,14 @@ class _Leaky(Neuron):
     v_start: float = 0.0
     learn_threshold: bool = False
     """Whether Q-learning adjusts `threshold`, one for each layer."""
+    reset: Reset = "value"
+    """After a spike, go to `v_reset`, or subtract the threshold and so lose no charge."""
 
     def rest(self) -> tuple[float, ...]:
         return (self.v_start,)
+
+    def parameters(self) -> dict[str, float]:
+        return super().parameters() | {"subtracts": float(self.reset == "subtract")}
 
     def learned(self) -> dict[str, tuple[str, ...]]:
         return {"threshold": ("threshold",)} if self.learn_threshold else {}
@@ -155,6 +178,8 @@ class LIF(_Leaky):
     """Leaky integrate-and-fire with binary spikes.
 
     m = v + x;  s = [m >= threshold];  v = beta·m·(1 - s) + v_reset·s
+
+    With reset="subtract", v = beta·(m - threshold·s).
     """
 
     name: ClassVar[str] = "lif"
@@ -163,13 +188,66 @@ class LIF(_Leaky):
     def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
         m = state[0] + current
         spike = fire(m, params.threshold)
+        if params.subtracts:
+            return (params.beta * (m - params.threshold * spike),), spike
         return (params.beta * (m - m * spike) + params.v_reset * spike,), spike
+
+
+class Adaptive(_Leaky):
+    """Leaky integrate-and-fire with an adaptation current w, which lets it tire and resonate.
+
+    m = v + x - w;  s = [m >= threshold];  v = beta·m·(1 - s) + v_reset·s;
+    w = adaptation_decay·w + coupling·v + jump·s, from the new v
+
+    Time is in steps: a decay d is a time constant of -1 / ln(d). Below the threshold it is stable
+    for all allowed values, and rings with a period of about 2π / √coupling steps.
+    With reset="subtract", v = beta·(m - threshold·s).
+    """
+
+    name: ClassVar[str] = "adaptive"
+
+    adaptation_decay: float = Field(0.95, ge=0, le=1)
+    """The share of the adaptation current that lasts into the next step."""
+    coupling: float = Field(0.01, ge=0, le=1)
+    """The share of the potential that each step adds to the adaptation current."""
+    jump: float = Field(0.05, ge=0)
+    """What each spike adds to the adaptation current."""
+
+    def rest(self) -> tuple[float, ...]:
+        return (self.v_start, 0.0)
+
+    def spread(self) -> dict[str, tuple[float, float]]:
+        ranges = {
+            "beta": (0.6, 0.96),
+            "adaptation_decay": (0.9, 0.99),
+            "coupling": (0.002, 0.1),
+            "jump": (0.02, 0.2),
+        }
+        # A value that the user chose is where all neurons start.
+        own, fields = dict(self), type(self).model_fields
+        return {
+            name: span if own[name] == fields[name].default else (own[name], own[name])
+            for name, span in ranges.items()
+        }
+
+    @staticmethod
+    def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
+        v, w = state
+        m = v + current - w
+        spike = fire(m, params.threshold)
+        if params.subtracts:
+            v = params.beta * (m - params.threshold * spike)
+        else:
+            v = params.beta * (m - m * spike) + params.v_reset * spike
+        return (v, params.adaptation_decay * w + params.coupling * v + params.jump * spike), spike
 
 
 class Ternary(_Leaky):
     """Leaky integrate-and-fire with spikes of +1 and -1, at thresholds of equal size.
 
     m = v + x;  s = [m >= threshold] - [m <= -threshold];  v = beta·m·(1 - |s|) + v_reset·|s|
+
+    With reset="subtract", v = beta·(m - the threshold that was reached).
     """
 
     name: ClassVar[str] = "ternary"
@@ -187,6 +265,9 @@ class Ternary(_Leaky):
     def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
         m = state[0] + current
         up, down = fire(m, params.threshold), fire(-m, params.negative_threshold)
+        if params.subtracts:
+            left = m - params.threshold * up + params.negative_threshold * down
+            return (params.beta * left,), up - down
         fired = up + down * (1 - 2 * params.printed_reset)
         return (params.beta * (m - m * fired) + params.v_reset * fired,), up - down
 
@@ -224,15 +305,22 @@ class CubaLIF(Neuron):
     v_rest: float = -65.0
     v_reset: float = -65.0
     v_start: float = -65.0
+    reset: Reset = "value"
+    """After a spike, go to `v_reset`, or fall by the way from `threshold` to `v_reset`."""
 
     def rest(self) -> tuple[float, ...]:
         return (self.v_start,)
+
+    def parameters(self) -> dict[str, float]:
+        return super().parameters() | {"subtracts": float(self.reset == "subtract")}
 
     @staticmethod
     def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
         v = state[0]
         v = v + (params.v_rest - v + current) * (1 / params.tau)
         spike = fire(v, params.threshold)
+        if params.subtracts:
+            return (v - (params.threshold - params.v_reset) * spike,), spike
         return (v - v * spike + params.v_reset * spike,), spike
 
 
@@ -311,12 +399,33 @@ class ReLU(Neuron):
         return state, current * (1 - fire(-current, 0.0))
 
 
+class Integrator(Neuron):
+    """A leaky readout's, which sends its potential: v = decay·v + (1 - decay)·x."""
+
+    spiking: ClassVar[bool] = False
+
+    decay: float = Field(0.9, ge=0, le=1)
+
+    def rest(self) -> tuple[float, ...]:
+        return (0.0,)
+
+    @property
+    def units(self) -> Units:
+        return Units(1.0, 1.0)
+
+    @staticmethod
+    def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
+        v = params.decay * state[0] + (1 - params.decay) * current
+        return (v,), v
+
+
 def unfit_step(error: Exception) -> SpikewrightError:
     lines = [frame.line for frame in extract_tb(error.__traceback__) if frame.name == "step"]
     where = f" at `{lines[-1]:.100}`" if lines and lines[-1] else ""
     return SpikewrightError(
         f"cannot run the neuron's step{where}; it must be branch-free arithmetic (+, -, *, /, abs, "
-        "fire) on its own parameters, and return (state, spike)"
+        "fire, sw.exp, sw.tanh, sw.min, sw.max, sw.where) on its own parameters, and return "
+        "(state, spike)"
     )
 
 

@@ -5,16 +5,15 @@ that list backwards. So no kernel holds a second copy of any neuron. The source 
 
     forward(state, drive, params) -> (state, spike)
     backward(state, drive, params, carry, d_spike) -> (carry, d_drive)
+    merge(params, own) -> params, with `own` in place of `Dynamics.varied`
 
 `params` is a tuple of `Dynamics.parameters`. `carry` holds the gradient of each entry of the state,
 and then a running sum of the gradient of each of `Dynamics.learned`.
-Both call `fire`, `abs` and `exp`,
-and on a learned parameter some functions of `math`.
+They call the functions in `_TEXT`; those of `math` only ever get learned parameters.
 """
 
 import hashlib
 import linecache
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +23,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.dynamics import FUNCTIONS, PRIMITIVES, Dynamics, power
+from spikewright.model.dynamics import Dynamics
+from spikewright.model.functions import FUNCTIONS, PRIMITIVES, power
 from spikewright.model.neurons import unfit_step
 
 _TEXT = {
@@ -35,6 +35,11 @@ _TEXT = {
     "neg": "-{}",
     "abs": "abs({})",
     "exp": "exp({})",
+    "rough_exp": "rough_exp({})",
+    "tanh": "tanh({})",
+    "min": "minimum({}, {})",
+    "max": "maximum({}, {})",
+    "where": "where({}, {}, {})",
     "fire": "fire({}, {})",
     "sharp_fire": "fire({}, {})",
     **{f"math_{name}": f"math_{name}({{}})" for name in PRIMITIVES},
@@ -66,7 +71,11 @@ def trace(dynamics: Dynamics) -> Trace:
 
 def _trace(dynamics: Dynamics, literal: bool) -> Trace:
     forward, sends = _forward(_Step(dynamics, literal))
-    return Trace(f"{forward}\n\n{_backward(dynamics, _Step(dynamics, literal))}", sends)
+    backward = _backward(dynamics, _Step(dynamics, literal))
+    own = {name: f"own[{index}], " for index, name in enumerate(dynamics.varied)}
+    merged = "".join(own.get(name, f"params[{n}], ") for n, name in enumerate(dynamics.parameters))
+    merge = f"def merge(params, own):\n    return ({merged})\n"
+    return Trace("\n\n".join([forward, backward, merge]), sends)
 
 
 def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
@@ -74,7 +83,7 @@ def define(source: str, names: Mapping[str, Any], target: str) -> ModuleType:
     name = f"spikewright_{target}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module, file = ModuleType(name), f"<{name}>"
-        vars(module).update({f"math_{each}": getattr(math, each) for each in PRIMITIVES}, **names)
+        vars(module).update(names)
         # Compilers find a function by its module's name, and read its source back.
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         exec(compile(source, file, "exec"), vars(module))
@@ -86,12 +95,19 @@ def _operator(operation: str, reflected: bool = False) -> Callable[..., Any]:
     return lambda symbol, *others: symbol.apply(operation, *others, reflected=reflected)
 
 
+class Tape(list["Symbol"]):
+    """The lines so far."""
+
+    is_open = True
+    """Once it is not, `==` says whether two symbols are one, and writes no line."""
+
+
 class Symbol:
     """A value in the step: an input, or the result of one line."""
 
     __array_ufunc__ = None  # A NumPy scalar on the left then leaves the operation to us.
 
-    def __init__(self, tape: list["Symbol"], name: str, varies: bool) -> None:
+    def __init__(self, tape: Tape, name: str, varies: bool) -> None:
         self.tape, self.name, self.varies = tape, name, varies
         self.operation = ""
         self.operands: tuple[Any, ...] = ()
@@ -105,6 +121,8 @@ class Symbol:
         known = [each.values if isinstance(each, Symbol) else {float(each)} for each in operands]
         if operation.endswith("fire"):
             result.values = {0.0, 1.0}
+        elif operation in ("where", "min", "max") and all(known[-2:]):
+            result.values = set().union(*filter(None, known[-2:]))
         elif operation in ("add", "sub", "mul", "neg", "abs") and all(known):
             compute = getattr(operator, operation)
             result.values = {compute(*each) for each in product(*filter(None, known))}
@@ -114,6 +132,60 @@ class Symbol:
     def __bool__(self) -> bool:
         raise TypeError("a step may not branch")
 
+    def _taken(self) -> "Symbol":
+        """Parameters alone are better worked out once, as numbers."""
+        if not self.varies:
+            raise TypeError("this needs the parameter's value")
+        return self
+
+    def exp(self) -> Any:
+        return self._taken().apply("exp")
+
+    def tanh(self) -> Any:
+        return self._taken().apply("tanh")
+
+    def extreme(self, name: str, other: Any, reflected: bool = False) -> "Symbol":
+        return self._beside(other).apply(name, other, reflected=reflected)
+
+    def choose(self, yes: Any, no: Any) -> "Symbol":
+        return self.apply("where", yes, no)
+
+    def _beside(self, other: Any) -> "Symbol":
+        return self if getattr(other, "varies", False) else self._taken()
+
+    # A comparison is 1 or 0, like a spike that has no gradient.
+    comparison = "sharp_fire"
+
+    def __ge__(self, other: Any) -> "Symbol":
+        return self._beside(other).apply(self.comparison, other)
+
+    def __le__(self, other: Any) -> "Symbol":
+        return self._beside(other).apply(self.comparison, other, reflected=True)
+
+    def __gt__(self, other: Any) -> Any:
+        return ~(self <= other)
+
+    def __lt__(self, other: Any) -> Any:
+        return ~(self >= other)
+
+    def __eq__(self, other: object) -> Any:
+        return (self >= other) & (self <= other) if self.tape.is_open else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if self.tape.is_open else self is not other
+
+    def __invert__(self) -> "Symbol":
+        return self.apply("sub", 1, reflected=True)
+
+    def __or__(self, other: Any) -> "Symbol":
+        return ~(~self & 1 - other)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return power(self._taken(), exponent)
+
+    __hash__ = object.__hash__
+    __and__ = __rand__ = _operator("mul")
+    __ror__ = __or__
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("mul")
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -135,20 +207,26 @@ class _Learned(Symbol):
             f"arithmetic and, in step itself, to math's {', '.join(FUNCTIONS)}"
         )
 
-    def __pow__(self, exponent: Any) -> Any:
-        return power(self, exponent)
+    def _taken(self) -> Symbol:
+        return self
+
+    def exp(self) -> Any:
+        return self.apply("exp" if self.varies else "math_exp")
+
+    def tanh(self) -> Any:
+        return self.apply("tanh") if self.varies else 2 / (1 + (-2 * self).exp()) - 1
 
     def __rpow__(self, base: Any) -> Any:
         return power(base, self)
 
-    exp, log, sqrt, sin, cos = (_operator(f"math_{name}") for name in PRIMITIVES)
+    log, sqrt, sin, cos = (_operator(f"math_{name}") for name in PRIMITIVES[1:])
 
 
 class _Step:
     """One run of the step on symbols."""
 
     def __init__(self, dynamics: Dynamics, literal: bool) -> None:
-        self.tape: list[Symbol] = []
+        self.tape = Tape()
         self.before = [self.given(f"state[{entry}]") for entry in range(len(dynamics.rest))]
         self.drive = self.given("drive")
         self.params = SimpleNamespace()
@@ -200,7 +278,7 @@ def _backward(dynamics: Dynamics, step: _Step) -> str:
     gradients: dict[Symbol, Any] = {}
 
     def credit(value: Any, gradient: Any) -> None:
-        if isinstance(value, Symbol):
+        if isinstance(value, Symbol) and gradient is not None:
             gradients[value] = gradients[value] + gradient if value in gradients else gradient
 
     lines = list(step.tape)
@@ -231,8 +309,16 @@ def _chain_rule(line: Symbol, gradient: Any, dynamics: Dynamics, step: _Step) ->
             return gradient / second, -gradient * line / second
         case "neg":
             return (-gradient,)
-        case "math_exp":
+        case "exp" | "math_exp":
             return (gradient * line,)
+        case "tanh":
+            return (gradient * (1 - line * line),)
+        case "min" | "max":
+            fire = step.caller("sharp_fire")
+            wins = fire(first, second) if line.operation == "max" else fire(second, first)
+            return wins.choose(gradient, 0), wins.choose(0, gradient)
+        case "where":
+            return None, first.choose(gradient, 0), first.choose(0, gradient)
         case "math_log":
             return (gradient / first,)
         case "math_sqrt":
@@ -245,6 +331,6 @@ def _chain_rule(line: Symbol, gradient: Any, dynamics: Dynamics, step: _Step) ->
             fire = step.caller("sharp_fire")
             return (gradient * (fire(first, 0) - fire(-first, 0)),)
         case "fire":
-            share = gradient * dynamics.slope(first - second, step.params, step.caller("exp"))
+            share = gradient * dynamics.slope(first - second, step.params, step.caller("rough_exp"))
             return share, -share
     return ()

@@ -1,7 +1,17 @@
-"""Spiking layers and a spiking Q-network, as plain PyTorch modules with no state to reset."""
+"""Spiking layers as plain PyTorch modules. State goes in and comes out, so none needs a reset."""
 
 from spikewright.nn.layers import SpikingConv2d, SpikingLinear
 from spikewright.nn.loading import network_of
+from spikewright.nn.neurons import SpikingNeurons
 from spikewright.nn.q_network import SpikingQNetwork
+from spikewright.nn.recurrent import LeakyReadout, SpikingRNN
 
-__all__ = ["SpikingConv2d", "SpikingLinear", "SpikingQNetwork", "network_of"]
+__all__ = [
+    "LeakyReadout",
+    "SpikingConv2d",
+    "SpikingLinear",
+    "SpikingNeurons",
+    "SpikingQNetwork",
+    "SpikingRNN",
+    "network_of",
+]

@@ -22,6 +22,15 @@ def serves(tensor: Tensor) -> bool:
     return tensor.is_cuda and not plain.is_traced() and _has_triton(tensor.device)
 
 
+def takes(tensor: Tensor) -> bool:
+    """Whether a sequence on this device is for these kernels, if for any."""
+    return tensor.is_cuda
+
+
+def suits(inputs: Tensor, others: Sequence[Tensor], recurrent: Tensor | None) -> bool:
+    return False
+
+
 def rounds(tensor: Tensor) -> bool:
     """Whether a convolution of it may be in TF32 unless we say otherwise."""
     return tensor.is_cuda and not plain.is_traced()

@@ -34,7 +34,7 @@ class Model(NamedTuple):
 
 @lru_cache(maxsize=256)
 def model(dynamics: Dynamics) -> Model:
-    names = {"tl": tl, "fire": _fire, "abs": _abs, "exp": _exp, "math_exp": _exp}
+    names = {"tl": tl, "fire": _fire, "abs": _abs, "rough_exp": _exp, "math_exp": _exp}
     names |= {"math_log": _log, "math_sqrt": _sqrt, "math_sin": _sin, "math_cos": _cos}
     traced = define(trace(dynamics).source, names, "triton")
     return Model(

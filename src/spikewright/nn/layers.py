@@ -1,12 +1,13 @@
-"""Spiking dense and convolutional layers. Each call runs a whole window, from rest."""
+"""Spiking dense and convolutional layers. Each call runs a whole window."""
 
 import math
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from spikewright.core.errors import SpikewrightError, require_extra, unknown
+from spikewright.core.errors import SpikewrightError, require_extra
 
 require_extra("dqn", "torch")
 
@@ -16,7 +17,7 @@ from torch.nn import functional
 
 from spikewright.engine.layers.pipeline import Plan
 from spikewright.engine.layers.stage import Spec
-from spikewright.model.dynamics import SLOPES, Dynamics, Surrogate
+from spikewright.model.dynamics import Dynamics, Slope, Surrogate
 from spikewright.model.layers import (
     MAX_WEIGHTS,
     Convolution,
@@ -27,8 +28,8 @@ from spikewright.model.layers import (
     output_shape,
 )
 from spikewright.model.neurons import Neuron
-from spikewright.model.tracing import trace
 from spikewright.nn import cpu, gpu, plain
+from spikewright.nn.neurons import UNASKED, NeuronModule, PerNeuron, answer, to_numpy
 from spikewright.nn.precision import true_float32
 
 _CALIBRATED_NEURONS = 2**15  # Enough to measure a rate on.
@@ -36,44 +37,58 @@ _FAINTEST = 1e-5  # Of the commonest pattern's power. Whitening raises no fainte
 _WIDEST_SCALING = 12  # Calibration scales weights by up to this power of 2, either way.
 
 
-class SpikingLayer(nn.Module):
-    """Takes and gives [step, batch, ...]. Set `fused = False` for plain PyTorch."""
+class SpikingLayer(NeuronModule):
+    """Weights and the neurons that they drive. It takes and gives [step, batch, ...]."""
 
     stride = 1
-    fused = True
     _version = 2
 
     def __init__(
-        self, shape: tuple[int, ...], neuron: Neuron | str, surrogate: Surrogate, detach_reset: bool
+        self,
+        shape: tuple[int, ...],
+        neuron: Neuron | str,
+        surrogate: Surrogate | Slope,
+        detach_reset: bool,
+        bias: bool = True,
+        learn: Iterable[str] = (),
+        per_neuron: PerNeuron | None = None,
     ) -> None:
         super().__init__()
-        if surrogate not in SLOPES:
-            raise unknown("surrogate", surrogate, SLOPES)
-        if min(shape) < 1:
-            raise SpikewrightError(f"a layer's sizes must be 1 or more, not {list(shape)}")
-        if math.prod(shape) > MAX_WEIGHTS:
-            raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
-        self.dynamics = Dynamics(Neuron.resolve(neuron), surrogate, detach_reset)
-        if self.dynamics.fields:
-            self.dynamics.require_gains()
-            trace(
-                self.dynamics
-            )  # It refuses a step in which PyTorch would silently drop a gradient.
-        bound = math.prod(shape[1:]) ** -0.5 * self.weight_scale  # As PyTorch's own layers start.
+        require_sizes(shape)
+        neuron = Neuron.resolve(neuron)
+        bound = math.prod(shape[1:]) ** -0.5 * neuron.units.current  # As PyTorch's layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
-        # A learned threshold is the neuron's own times exp(log_gain), so it stays positive.
-        for field in self.dynamics.fields:
-            self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
+        self.bias: Any = None
+        if bias:
+            self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
+        self._hold(Dynamics(neuron, surrogate, detach_reset), shape[:1], learn, per_neuron)
 
     @property
     def weight_scale(self) -> float:
         """How large this neuron needs its weights, and so their learning rate, beside `lif`."""
         return self.dynamics.neuron.units.current
 
-    def forward(self, inputs: Tensor, fused: bool = True) -> Tensor:
+    def forward(
+        self, inputs: Tensor, state: Any = UNASKED, *, potentials: bool = False, fused: bool = True
+    ) -> Any:
+        """The spikes; (spikes, state) if a state is passed, even None; or with `potentials`,
+        (spikes, state, potentials)."""
         self._check(inputs)
-        window, fused = len(inputs), fused and self.fused
+        if isinstance(state, bool):  # `fused` may be given by position too.
+            state, fused = UNASKED, state
+        fused, has_own_fire = fused and self.fused, type(self).fire is not SpikingLayer.fire
+        is_windowed = not self.dynamics.per_neuron and not plain.is_traced()
+        if state is UNASKED and not potentials and (is_windowed or has_own_fire):
+            return self._from_rest(inputs, fused)
+        if has_own_fire:
+            raise SpikewrightError("a layer with its own `fire` has no state; call it without one")
+        if type(self).drive is SpikingLinear.drive:
+            weights = self.weight, self.bias, None
+            return answer(self._run(inputs, state, potentials, fused, weights), state)
+        return answer(self._run(self.drive(inputs), state, potentials, fused), state)
+
+    def _from_rest(self, inputs: Tensor, fused: bool) -> Tensor:
+        window = len(inputs)
         if inputs.stride(0) == 0 and not inputs.requires_grad:
             inputs = inputs[:1]  # Expanded from one step, so its currents are constant too.
         if fused and type(self).fire is SpikingLayer.fire and gpu.serves(inputs):
@@ -98,11 +113,6 @@ class SpikingLayer(nn.Module):
         """In plain PyTorch, the spikes under `drive`, which may have one step for them all."""
         return plain.fire(self.dynamics, drive, self._learned(), window)
 
-    def thresholds(self) -> dict[str, Tensor]:
-        """The present value of each of the neuron's fields that is learned."""
-        pairs = zip(self.dynamics.fields, self.log_gains(), strict=True)
-        return {field: getattr(self.dynamics.neuron, field) * gain.exp() for field, gain in pairs}
-
     @torch.no_grad()
     def calibrate(self, inputs: Tensor, rate: float = 0.05) -> None:
         """Scale weights and biases so that `rate` of the spikes under `inputs` are not zero."""
@@ -111,11 +121,13 @@ class SpikingLayer(nn.Module):
         self._check(inputs)
         if not self.dynamics.neuron.spiking:
             return
-        drive = self.drive(inputs).flatten(1)
-        # A prime stride meets every channel and position alike.
-        chosen = torch.arange(min(drive.shape[1], _CALIBRATED_NEURONS), device=drive.device)
-        if len(chosen) < drive.shape[1]:
-            drive = drive[:, chosen * 1_000_003 % drive.shape[1]]
+        drive = self.drive(inputs)
+        if not self.dynamics.per_neuron:
+            drive = drive.flatten(1)
+            # A prime stride meets every channel and position alike.
+            chosen = torch.arange(min(drive.shape[1], _CALIBRATED_NEURONS), device=drive.device)
+            if len(chosen) < drive.shape[1]:
+                drive = drive[:, chosen * 1_000_003 % drive.shape[1]]
         low, high = -_WIDEST_SCALING * 1.0, _WIDEST_SCALING * 1.0
         for _ in range(12):
             middle = (low + high) / 2
@@ -128,7 +140,8 @@ class SpikingLayer(nn.Module):
                 f"{rate:g} within {len(drive)} steps; ask for {cure}"
             )
         self.weight.mul_(2**high)
-        self.bias.mul_(2**high)
+        if self.bias is not None:
+            self.bias.mul_(2**high)
 
     @property
     def is_stock(self) -> bool:
@@ -144,16 +157,12 @@ class SpikingLayer(nn.Module):
 
     def tensors(self) -> list[Tensor]:
         """What the kernels take."""
-        return [self.weight, self.bias, *self.log_gains()]
+        bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
+        return [self.weight, bias, *self.log_gains()]
 
-    def trained_neuron(self) -> Neuron:
-        """The neuron, with the thresholds that it has learned."""
-        learned = {name: value.item() for name, value in self.thresholds().items()}
-        return self.dynamics.neuron.model_copy(update=learned)
-
-    def export(self, shape: tuple[int, ...]) -> Layer:
-        """A copy as plain data, for an input of this shape."""
-        return Dense(to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron())
+    def export(self, shape: tuple[int, ...] = ()) -> Layer:
+        """A copy as plain data. A convolution needs the shape of its input."""
+        return Dense(*map(to_numpy, self.tensors()[:2]), **self._exported())
 
     def extra_repr(self) -> str:
         outputs, inputs, *kernel = self.weight.shape
@@ -166,11 +175,8 @@ class SpikingLayer(nn.Module):
                 state[key] = state[key] * self.weight_scale
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
-    def _learned(self) -> list[Tensor]:
-        return self.dynamics.tuned([gain.exp() for gain in self.log_gains()])
-
-    def log_gains(self) -> list[Tensor]:
-        return [getattr(self, f"log_gain_{field}") for field in self.dynamics.fields]
+    def _aligned(self, values: Tensor) -> Tensor:
+        return values[:, None, None] if self.weight.ndim == 4 else values
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -185,7 +191,10 @@ class SpikingLayer(nn.Module):
 
 
 class SpikingLinear(SpikingLayer):
-    """From [step, batch, in_features] to spikes[step, batch, out_features]."""
+    """From [step, batch, in_features] to spikes[step, batch, out_features].
+
+    A neuron's current is weight·x + bias. `learn` and `per_neuron` are as in `SpikingNeurons`.
+    """
 
     def __init__(
         self,
@@ -193,17 +202,24 @@ class SpikingLinear(SpikingLayer):
         out_features: int,
         neuron: Neuron | str = "asymmetric",
         *,
-        surrogate: Surrogate = "atan",
+        surrogate: Surrogate | Slope = "atan",
         detach_reset: bool = False,
+        bias: bool = True,
+        learn: Iterable[str] = (),
+        per_neuron: PerNeuron | None = None,
     ) -> None:
-        super().__init__((out_features, in_features), neuron, surrogate, detach_reset)
+        options = surrogate, detach_reset, bias, learn, per_neuron
+        super().__init__((out_features, in_features), neuron, *options)
 
     def drive(self, inputs: Tensor) -> Tensor:
         return functional.linear(_like(inputs, self.weight), self.weight, self.bias)
 
 
 class SpikingConv2d(SpikingLayer):
-    """From [step, batch, in_channels, height, width] to spikes of the same form."""
+    """From [step, batch, in_channels, height, width] to spikes of the same form.
+
+    `learn` and `per_neuron` are as in `SpikingNeurons`, with a value for each filter.
+    """
 
     def __init__(
         self,
@@ -214,8 +230,11 @@ class SpikingConv2d(SpikingLayer):
         padding: int = 0,
         neuron: Neuron | str = "asymmetric",
         *,
-        surrogate: Surrogate = "atan",
+        surrogate: Surrogate | Slope = "atan",
         detach_reset: bool = False,
+        bias: bool = True,
+        learn: Iterable[str] = (),
+        per_neuron: PerNeuron | None = None,
     ) -> None:
         if (
             np.ndim(stride)
@@ -226,7 +245,8 @@ class SpikingConv2d(SpikingLayer):
         ):
             raise SpikewrightError("stride must be one whole number from 1, and padding one from 0")
         kernel = np.broadcast_to(kernel_size, 2).tolist()
-        super().__init__((out_channels, in_channels, *kernel), neuron, surrogate, detach_reset)
+        options = surrogate, detach_reset, bias, learn, per_neuron
+        super().__init__((out_channels, in_channels, *kernel), neuron, *options)
         self.stride, self.padding = int(stride), int(padding)
 
     def drive(self, inputs: Tensor) -> Tensor:
@@ -251,9 +271,9 @@ class SpikingConv2d(SpikingLayer):
         filters = filters - (filters @ axes.T * (1 - kept)) @ axes
         self.weight.copy_(filters.view_as(self.weight) / _FAINTEST**0.5)
 
-    def export(self, shape: tuple[int, ...]) -> Layer:
-        numbers = to_numpy(self.weight), to_numpy(self.bias), self.trained_neuron()
-        return Convolution(*numbers, image=as_image(shape), stride=self.stride)
+    def export(self, shape: tuple[int, ...] = ()) -> Layer:
+        numbers = map(to_numpy, self.tensors()[:2])
+        return Convolution(*numbers, image=as_image(shape), stride=self.stride, **self._exported())
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs
@@ -294,8 +314,11 @@ class SpikingSparse(nn.Module):
         return torch.stack(spikes)
 
 
-def to_numpy(tensor: Tensor) -> Any:
-    return tensor.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
+def require_sizes(shape: tuple[int, ...]) -> None:
+    if not all(isinstance(size, int | np.integer) and size >= 1 for size in shape):
+        raise SpikewrightError(f"a layer's sizes must be 1 or more, not {list(shape)}")
+    if math.prod(shape) > MAX_WEIGHTS:
+        raise SpikewrightError(f"a layer may have up to {MAX_WEIGHTS:,} weights; use fewer")
 
 
 def _like(inputs: Tensor, weight: Tensor) -> Tensor:

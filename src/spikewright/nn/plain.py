@@ -13,15 +13,33 @@ from spikewright.model.dynamics import Dynamics
 
 def fire(dynamics: Dynamics, drive: Tensor, learned: Sequence[Tensor], window: int) -> Tensor:
     """The spikes[step, ...] under drive[step, ...], which may have one step for them all."""
-    given = drive.dtype
-    if given in (torch.bfloat16, torch.float16):
-        drive = drive.float()  # A potential needs more digits than a sum of weights.
-    step, spikes = stepper(dynamics, learned, drive.dtype), []
-    state = tuple(torch.full_like(drive[0], value) for value in dynamics.rest)
-    for current in drive.unbind() * (window // len(drive)):
-        state, spike = step(state, current)
+    return run(dynamics, drive.unbind() * (window // len(drive)), learned)[0]
+
+
+def run(
+    dynamics: Dynamics,
+    drives: Sequence[Tensor],
+    learned: Sequence[Tensor],
+    start: Tensor | None = None,
+    recurrent: Tensor | None = None,
+    potentials: bool = False,
+) -> tuple[Tensor, tuple[Tensor, ...], Tensor | None]:
+    """The spikes, the last state's variables and the potentials, from start[batch, variable, ...]."""
+    given = drives[0].dtype
+    dtype = torch.promote_types(given, torch.float32)  # A potential needs more digits than a sum.
+    step, spikes, levels = stepper(dynamics, learned, dtype), [], []
+    blank = torch.zeros_like(drives[0], dtype=dtype)
+    state, spike = tuple(blank + value for value in dynamics.rest), blank
+    if start is not None:
+        state, spike = start.to(dtype).unbind(1)[: len(state)], start[:, -1]
+    for drive in drives:
+        if recurrent is not None:
+            drive = drive + spike.to(recurrent.dtype) @ recurrent.T
+        state, spike = step(state, drive.to(dtype))
         spikes.append(spike)
-    return torch.stack(spikes).to(given)
+        levels += [blank + state[0]] if potentials else []
+    last = tuple(blank + each for each in (*state, *[spike] * (recurrent is not None)))
+    return torch.stack(spikes).to(given), last, torch.stack(levels) if potentials else None
 
 
 def stepper(
@@ -49,7 +67,12 @@ def stepper(
 def is_traced() -> bool:
     """Whether PyTorch is transforming the code, which it cannot do through a kernel of ours."""
     compiled = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    return bool(compiled or torch._C._are_functorch_transforms_active())
+    return bool(compiled or is_transformed())
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` is at work, which needs plain PyTorch throughout."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def draw(

@@ -18,7 +18,8 @@ from spikewright.model.encoders import Bernoulli, Direct, LayerInput
 from spikewright.model.layers import Readout, as_image, output_shape
 from spikewright.model.neurons import Neuron
 from spikewright.nn import cpu, gpu, plain
-from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear, to_numpy
+from spikewright.nn.layers import SpikingConv2d, SpikingLayer, SpikingLinear
+from spikewright.nn.neurons import to_numpy
 from spikewright.nn.precision import serially
 
 _CALIBRATED_VALUES = 2**19  # Of a larger batch, calibration takes evenly spaced observations.
@@ -230,7 +231,7 @@ def _as_input(signal: Tensor, layer: SpikingLayer) -> Tensor:
 def _is_stock(layer: Any) -> bool:
     """Whether skipping the layer's own `forward` skips nothing that a user has added."""
     is_ours = type(layer) is SpikingLinear or (type(layer) is SpikingConv2d and not layer.padding)
-    return is_ours and layer.fused and not _has_hooks(layer)
+    return is_ours and layer.fused and not layer.dynamics.per_neuron and not _has_hooks(layer)
 
 
 def _has_hooks(module: nn.Module) -> bool:

@@ -24,7 +24,7 @@ _FEATURES = (
 ).split(",")
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 # AVX-512 holds 16 blocks in its registers; AVX2 and NEON hold 4.
-TILE, _MAX_SPAN = (8, 4) if "+avx512f" in _FEATURES else (3, 2)
+TILE, MAX_SPAN = (8, 4) if "+avx512f" in _FEATURES else (3, 2)
 _CACHED_WEIGHTS = 2**18
 
 
@@ -58,7 +58,7 @@ class Geometry:
     @cached_property
     def span(self) -> tuple[int, ...]:
         """One entry for each block of a group."""
-        widest = _MAX_SPAN if self.taps * _MAX_SPAN * WIDTH <= _CACHED_WEIGHTS else 2
+        widest = MAX_SPAN if self.taps * MAX_SPAN * WIDTH <= _CACHED_WEIGHTS else 2
         return (0,) * math.gcd(self.blocks, widest)
 
     @cached_property

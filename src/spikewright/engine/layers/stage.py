@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikewright.engine.lanes import WIDTH, zeros
-from spikewright.engine.layers.firing import firing
+from spikewright.engine.layers.firing import constants_of, firing
 from spikewright.engine.layers.signals import Signal
 from spikewright.engine.layers.synapses import Floats, Synapses
 from spikewright.engine.layers.threads import Scratch, chunks, shares
@@ -29,8 +29,8 @@ class Values(NamedTuple):
 
     weights: Floats
     bias: Floats
-    learned: Sequence[float]
-    """As `Dynamics.learned`."""
+    learned: Sequence[Any]
+    """As `Dynamics.learned`: a number or, for those that are varied, one for each channel."""
 
 
 class Stage:
@@ -54,11 +54,6 @@ class Stage:
         self.numbers = self.output.values.reshape(shape) if is_output else zeros(shape)
 
         self._rest, self._tuned = (0,) * len(self.dynamics.rest), (0,) * len(self.dynamics.learned)
-        self._bias = zeros((geometry.blocks + len(self._rest), WIDTH))  # The rest state follows.
-        self._bias[geometry.blocks :] = np.array(self.dynamics.rest)[:, None]
-        self._defaults = {
-            name: np.float32(value) for name, value in self.dynamics.parameters.items()
-        }
 
         self.sample_shape = (geometry.positions, geometry.steps, geometry.blocks, WIDTH)
         self._chunk = min(samples, max(1, _CACHED_CURRENTS // math.prod(self.sample_shape)))
@@ -67,15 +62,14 @@ class Stage:
         self.currents = zeros((samples if learning else 1, *self.sample_shape))
         shape = (samples, geometry.positions, states, geometry.blocks * len(self._rest), WIDTH)
         self.states = zeros(shape) if states else None
-        self._sums = zeros((samples * learning, len(self._bias) + len(self._tuned), WIDTH))
+        rows = geometry.blocks + len(self._rest) + len(self._tuned)
+        self._sums = zeros((samples * learning, rows, WIDTH))
 
     def accept(self, values: Values) -> None:
         self.synapses.accept(values.weights.reshape(len(values.bias), -1))
-        self._bias.ravel()[: len(values.bias)] = values.bias
         self.learned = values.learned
         self._lone_firing: Callable[[], None] | None = None
-        learned = zip(self.dynamics.learned, map(np.float32, values.learned), strict=True)
-        self._constants = self._bias, tuple((self._defaults | dict(learned)).values()), self._rest
+        self._constants = constants_of(self.dynamics, values.bias, values.learned)
 
     def set_state(self, state: Floats) -> None:
         """From [sample, variable, neuron]."""
@@ -97,7 +91,7 @@ class Stage:
 
     def drive(self) -> Floats:
         """[step, channel, position]: a lone sample's weighted input, with the bias."""
-        drive: Floats = self.currents[0] + self._bias[: self.synapses.geometry.blocks]
+        drive: Floats = self.currents[0] + self._constants.table[: self.synapses.geometry.blocks]
         return drive.reshape(*drive.shape[:2], -1)[..., : self.output.shape[0]].transpose(1, 2, 0)
 
     def rounds(self, threads: int) -> list[list[Callable[[], None]]]:
@@ -113,14 +107,16 @@ class Stage:
         """Replace the currents with their gradient, given that of the output, and return it."""
         currents, history = self.currents[samples], self._history.take(self.output.steps)
         carried = self._sums[samples], self._rest + self._tuned
-        self._kernels.backward(currents, *self._constants, errors, history, *carried)
+        self._kernels.backward(
+            currents, *self._constants, errors, history, *carried, None, None, None
+        )
         return currents
 
     def gradient(self, matrix: Floats) -> Values:
         """Once every sample has been through `backward`, and given that of the padded weights."""
         totals, (neurons, *inputs) = self._sums.sum(axis=0), self.synapses.geometry.weights
         weights = np.ascontiguousarray(matrix[:neurons, : math.prod(inputs)])
-        learned = totals[len(self._bias) :].sum(axis=1).tolist()
+        learned = totals[len(totals) - len(self._tuned) :].sum(axis=1).tolist()
         return Values(weights.reshape(neurons, *inputs), totals.ravel()[:neurons], learned)
 
     def _forward(self, samples: slice) -> None:
@@ -137,5 +133,5 @@ class Stage:
         output = self.output
         results = output.bits[samples], output.counts[samples], self.numbers[samples]
         states = None if self.states is None else self.states[samples]
-        arguments = currents, *self._constants, output.shape[0], *results, states
-        return self._kernels.forward.bind((len(self._defaults), states is None), *arguments)
+        arguments = currents, *self._constants, output.steps, *results, states, None
+        return self._kernels.forward.bind(("stage", states is None), *arguments)
