@@ -25,7 +25,8 @@ from deep_peers import spikingjelly_network, update
 import spikewright as sw
 from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, plain
-from spikewright.training.methods.dqn.devices import DeviceReplay, training_mode
+from spikewright.training.methods.dqn.devices import DeviceReplay
+from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import Replay
 

@@ -24,6 +24,7 @@ from toys import Side, brief
 import spikewright as sw
 from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, gpu_kernels, plain
+from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.dqn import devices, placement
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import NOTHING, Replay
@@ -242,7 +243,7 @@ def train(learner, blocks, size=2):
         rng = np.random.default_rng(block)
         learner.generator.manual_seed(block)
         learner.copy_to_target()
-        with devices.training_mode():
+        with training_mode():
             for update in range(2):
                 fill(learner.replay, 9, rng)
                 learner.update(learner.replay.sample(size, 2, 0.9, 1.0, rng), 0.01 / (1 + update))

@@ -1,7 +1,8 @@
 """The ways to train an agent."""
 
+from spikewright.training.methods.backprop.method import Backprop
 from spikewright.training.methods.base import Method, Trainer
 from spikewright.training.methods.dqn.method import DQN
 from spikewright.training.methods.neat.method import NEAT
 
-__all__ = ["DQN", "NEAT", "Method", "Trainer"]
+__all__ = ["DQN", "NEAT", "Backprop", "Method", "Trainer"]

@@ -88,6 +88,11 @@ class Method(Named):
         """The method's settings whose defaults are others under this encoder."""
         return {}
 
+    @classmethod
+    def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
+        """The method's settings whose defaults follow from the data, and from those `chosen`."""
+        return {}
+
     def design(
         self,
         observations: Observations,

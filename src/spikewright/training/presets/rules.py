@@ -6,6 +6,7 @@ of `conditions`, and gives each of the method's settings one value for each of t
 """
 
 import tomllib
+from importlib.util import find_spec
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -16,9 +17,11 @@ from spikewright.model.schema import EDITION, Table
 from spikewright.tasks.source import Source
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, check_placement, revise
-from spikewright.training.methods import DQN, NEAT, Method
+from spikewright.training.methods import DQN, NEAT, Backprop, Method
 
 Rule = dict[str, Any]
+
+_BACKPROP_ROWS = 500  # For training. From here on it scores better than NEAT.
 
 
 def source_of(draft: Draft) -> Source:
@@ -36,7 +39,7 @@ def table_options(draft: Draft) -> Table:
     if not (method := _method_of(draft, NEAT)).learns_from_rows:
         raise SpikewrightError(
             f"{draft.get('task', 'X')} is a table, which has no actions or rewards for "
-            f"{method.name} to learn from; use --method neat"
+            f"{method.name} to learn from; use --method backprop or neat"
         )
     supplied = _preset_of(draft).get("tables", {}).get("table", {})
     options = Table(**supplied | draft.get("table", {}))
@@ -46,11 +49,12 @@ def table_options(draft: Draft) -> Table:
 def resolve(draft: Draft, task: Task) -> Experiment:
     """Fill in what `draft` leaves open, from its preset and then from the defaults."""
     draft = draft | task.source.describe()
-    method = _method_of(draft, DQN if task.observations.picture else NEAT)
+    method = _method_of(draft, _usual_method(draft, task))
     check_placement(draft, method)
     supplied = revise({}, method.defaults(task.observations, task.actions))
     encoder = Encoder.kind(revise(supplied, draft)["encoder"]["name"])
     supplied = revise(supplied, {"method": method.defaults_with(encoder)})
+    supplied = revise(supplied, {"method": method.defaults_for(task, draft.get("method", {}))})
     if preset := _preset_of(draft):
         if preset["method"] != method.name:
             raise SpikewrightError(
@@ -82,6 +86,21 @@ def _matches(wanted: Any, facts: Any) -> bool:
     if isinstance(wanted, dict):
         return all(_matches(value, facts.get(key)) for key, value in wanted.items())
     return bool(wanted == facts)
+
+
+def _usual_method(draft: Draft, task: Task) -> type[Method]:
+    """On a table that both can learn, a choice that only one of them takes settles it."""
+    if (table := task.observations.table) is None:
+        return DQN if task.observations.picture else NEAT
+    if table.has_recordings or table.is_numeric:
+        return Backprop
+    chosen = set(draft.get("method", ()))
+    codings = {str(draft.get(part, {}).get("name", "")).lower() for part in ("encoder", "decoder")}
+    if chosen - {"name", *Backprop.model_fields} or codings - {"", "direct", "greedy"}:
+        return NEAT
+    if chosen - {"name", *NEAT.model_fields} or codings - {""}:
+        return Backprop
+    return Backprop if task.rows >= _BACKPROP_ROWS and find_spec("torch") else NEAT
 
 
 def _method_of(draft: Draft, usual: type[Method]) -> type[Method]:

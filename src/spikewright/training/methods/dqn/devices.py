@@ -1,4 +1,4 @@
-"""How a learner computes, and what keeps a GPU from waiting for the host."""
+"""What keeps a GPU from waiting for the host."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -15,20 +15,6 @@ from spikewright.training.methods.dqn.replay import Replay
 
 _REPLAY_SHARE = 0.5  # Of a GPU's free memory. The update needs the rest.
 _WARM_UPS = 3
-
-
-@contextmanager
-def training_mode() -> Iterator[None]:
-    """Sums that are those of the saved agent, in float32, and the same in every run."""
-    deterministic, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
-    cpu, cuda = (torch.autocast(kind, enabled=False) for kind in ("cpu", "cuda"))
-    try:
-        with torch.enable_grad(), one_thread(), true_float32(), cpu, cuda:
-            yield
-    except torch.OutOfMemoryError:
-        raise SpikewrightError("the GPU ran out of memory; lower batch_size or window") from None
-    finally:
-        torch.backends.cudnn.deterministic = deterministic
 
 
 class DeviceReplay:

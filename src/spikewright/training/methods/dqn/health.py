@@ -13,8 +13,7 @@ from spikewright.model.tracing import trace
 from spikewright.nn import SpikingQNetwork
 
 _RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
-_SILENT, _BUSY, _SATURATED = 0.001, 0.9, 0.95
-_SHRINK = 0.95
+_SILENT, _SATURATED = 0.001, 0.95
 _THRESHOLDS = ("threshold", "negative_threshold")
 _DIVERGED = 1000  # A mean error of this many times the largest possible return is divergence.
 
@@ -26,15 +25,6 @@ def first_rate(neuron: Neuron) -> float:
     # Euler steps can make strong inhibition draw spikes, so such a neuron needs small weights.
     rebounds = neuron.spiking and neuron.count_spikes(np.array([-8 * neuron.scale.current]), 8)[0]
     return _CAUTIOUS_RATE if rebounds else _RATE_PER_SIGN
-
-
-@torch.no_grad()
-def limit_rates(network: SpikingQNetwork, rates: list[tuple[float, float]]) -> None:
-    """Weights grow as they learn. Those of a layer that is about to saturate shrink a little."""
-    for layer, signed in zip(network.layers, rates, strict=True):
-        if sum(signed) > _BUSY and layer.dynamics.neuron.spiking:
-            layer.weight.mul_(_SHRINK)
-            layer.bias.mul_(_SHRINK)
 
 
 def require_stable(

@@ -17,8 +17,7 @@ from spikewright.nn.layers import SpikingLayer
 from spikewright.training.methods.dqn.devices import DeviceReplay, Graph
 from spikewright.training.methods.dqn.replay import Batch, Replay
 from spikewright.training.methods.dqn.settings import DQNSettings
-
-_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+from spikewright.training.methods.gradient.optimiser import adam_step, first_moments, flat_gradient, gather, in_order
 
 
 class Learner:
@@ -35,16 +34,14 @@ class Learner:
         self.generator = torch.Generator(device)
         """Draws every input spike."""
         self._parameters = in_order(self.online)
-        weights, features = _gather(self.online), replay.frames.shape[1] * (replay.frames.ndim == 2)
+        weights, features = gather(self.online), replay.frames.shape[1] * (replay.frames.ndim == 2)
         self._state = {
             "online": weights,
-            "target": _gather(self.target),
-            "average": _gather(self.average),
-            "mean": torch.zeros_like(weights),
-            "square": torch.zeros_like(weights),
+            "target": gather(self.target),
+            "average": gather(self.average),
             "center": torch.zeros(features, device=device),
             "gain": torch.ones(features, device=device),
-            "updates": torch.zeros((), device=device),
+            **first_moments(weights),
         }
         self._scales = _scales(self.online)
         self._rate, self._advantage = (torch.zeros((), device=device) for _ in range(2))
@@ -107,24 +104,11 @@ class Learner:
         if self.settings.advantage_learning:
             targets -= self._advantage * (values.detach().amax(dim=1) - estimates.detach())
         loss = functional.huber_loss(estimates, targets)
-        gradient = torch.cat([each.ravel() for each in torch.autograd.grad(loss, self._parameters)])
+        gradient = flat_gradient(loss, self._parameters)
         state, scales, moved = self._state, self._scales, self._state["online"]
         if scales is not None:  # Adam and clipping see each weight in units of its scale.
             gradient, moved = gradient.mul_(scales), torch.zeros_like(moved)
-        norm, limit = gradient.norm(), self.settings.max_gradient_norm
-        lists = [moved], [gradient], [state["mean"]], [state["square"]]
-        adam(
-            *lists,
-            max_exp_avg_sqs=[],
-            state_steps=[state["updates"]],
-            **_ADAM,  # type: ignore[arg-type]
-            lr=self._rate,
-            grad_scale=(norm / limit).clamp_(min=1) if limit else None,
-            fused=True,
-            capturable=self.device.type == "cuda",
-            amsgrad=False,
-            maximize=False,
-        )
+        norm = adam_step(moved, gradient, state, self._rate, self.settings.max_gradient_norm)
         if scales is not None:
             state["online"].addcmul_(moved, scales)
         self._totals += torch.stack([loss.detach(), norm])
@@ -154,12 +138,6 @@ class Learner:
             self.device_replay.forget()
 
 
-def _gather(network: SpikingQNetwork) -> Tensor:
-    vector = parameters_to_vector(in_order(network)).detach()
-    vector_to_parameters(vector, in_order(network))
-    return vector
-
-
 def _scales(network: SpikingQNetwork) -> Tensor | None:
     """Of each entry of the network's vector, unless they are all 1."""
     layers = [each for each in network.modules() if isinstance(each, SpikingLayer)]
@@ -169,8 +147,3 @@ def _scales(network: SpikingQNetwork) -> Tensor | None:
     return parameters_to_vector(
         torch.full_like(each, scales.get(each, 1.0)) for each in in_order(network)
     )
-
-
-def in_order(network: SpikingQNetwork) -> list[torch.nn.Parameter]:
-    """Those of a round size first, so that they stay aligned for vector instructions."""
-    return sorted(network.parameters(), key=lambda each: each.numel() % 32 != 0)

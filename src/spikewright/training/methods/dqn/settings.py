@@ -15,7 +15,7 @@ from spikewright.model.layers import MAX_LAYERS
 from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, FrameSize, FrameStack
 from spikewright.model.spaces import Actions, Observations
-from spikewright.training.methods.base import Method
+from spikewright.training.methods.gradient.settings import GradientSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
@@ -72,7 +72,7 @@ _RANGES = {
 }
 
 
-class DQNSettings(Method):
+class DQNSettings(GradientSettings):
     unit: ClassVar[str] = "block"
     measure: ClassVar[str] = "return"
     screens_candidates: ClassVar[bool] = True
@@ -100,9 +100,6 @@ class DQNSettings(Method):
     """Whether the default layers for a screen are two convolutions and 256 units, not 3 and 512."""
     dueling: bool = True
     """Whether the readout gives a state's value and each action's advantage."""
-    surrogate: Surrogate = "atan"
-    detach_reset: bool = True
-    """Whether gradients ignore the reset."""
     calibrate: bool = True
     """Whether each layer's first weights are scaled so that it fires at `firing_rate`."""
     whiten: bool = False
@@ -130,8 +127,6 @@ class DQNSettings(Method):
     learning_rate: float = Field(1e-3, gt=0, le=1e30)
     final_learning_rate: Share = 0.1
     """The share of the learning rate that is left at the end."""
-    max_gradient_norm: float = Field(10.0, ge=0)
-    """0 clips nothing."""
     averaging: int = Field(300, ge=1, le=10**9)
     """The agent has a running mean of the weights over about this many updates."""
     gamma: Share = 0.99

@@ -24,12 +24,12 @@ from spikewright.tasks.task import Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.dqn.actors import Actors
 from spikewright.training.methods.dqn.claims import Claim, Use
-from spikewright.training.methods.dqn.devices import training_mode
+from spikewright.training.methods.gradient.mode import training_mode
+from spikewright.training.methods.gradient.rates import hold_rates
 from spikewright.training.methods.dqn.explorer import Explorer
 from spikewright.training.methods.dqn.health import (
     LayerMonitor,
     first_rate,
-    limit_rates,
     require_stable,
 )
 from spikewright.training.methods.dqn.learner import Learner
@@ -41,6 +41,7 @@ from spikewright.training.methods.dqn.settings import DQNSettings
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
+_RATE_STEP = 0.95
 _FORMAT = 2
 _COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
 
@@ -199,7 +200,7 @@ class QLearning:
         rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
         layers = self._monitor.describe(network, rates, self.steps)
         if settings.calibrate:
-            limit_rates(network, rates)
+            hold_rates(network.layers, rates, self.settings.firing_band, _RATE_STEP)
         return {"loss": loss, "gradient_norm": norm, "layers": layers}
 
     def _seen(self, count: int, rng: np.random.Generator) -> torch.Tensor:

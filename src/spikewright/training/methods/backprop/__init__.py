@@ -1,0 +1,1 @@
+"""Supervised learning by backpropagation through time, with surrogate gradients."""

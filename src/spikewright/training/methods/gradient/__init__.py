@@ -1,0 +1,1 @@
+"""What the methods that follow a gradient share."""
