@@ -51,8 +51,8 @@ from .studies.study import Study as Study
 from .training.diagnosis import diagnose as diagnose
 from .training.experiment import Experiment as Experiment
 from .training.methods import DQN as DQN
-from .training.methods import Backprop as Backprop
 from .training.methods import NEAT as NEAT
+from .training.methods import Backprop as Backprop
 from .training.methods.base import Method as Method
 from .training.run.folder import Run as Run
 from .training.train import resume as resume

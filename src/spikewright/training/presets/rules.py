@@ -6,9 +6,9 @@ of `conditions`, and gives each of the method's settings one value for each of t
 """
 
 import tomllib
-from importlib.util import find_spec
 from functools import cache
 from importlib import resources
+from importlib.util import find_spec
 from typing import Any
 
 from spikewright.core.errors import SpikewrightError, unknown

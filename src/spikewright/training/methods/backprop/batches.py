@@ -28,12 +28,16 @@ class Stretch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, cases: Cases, design: Design, scaling: Scaling, size: int, truncation: int) -> None:
+    def __init__(
+        self, cases: Cases, design: Design, scaling: Scaling, size: int, truncation: int
+    ) -> None:
         self._size, self._truncation = size, truncation
         self._starts, self.lengths = cases.starts, cases.lengths
         self._per_sample = bool(design.observations.table and design.observations.table.per_sample)
         scaled = (cases.features - scaling.center) * scaling.gain
-        self._inputs = torch.tensor(scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT, out=scaled).astype(np.float32, "C"))
+        self._inputs = torch.tensor(
+            scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT, out=scaled).astype(np.float32, "C")
+        )
         self._weights, self._targets = cases.weights.astype(np.float32), torch.tensor(cases.targets)
         self.target_scale = 1.0
         """What a numeric target was divided by, beyond the decoder's own scaling."""
@@ -57,10 +61,18 @@ class Batches:
         span = -(-longest // -(-longest // self._truncation))
         for first in range(0, longest, span):
             cases = cases[self.lengths[cases] > first]
-            samples, lengths = np.arange(first, min(first + span, longest))[:, None], self.lengths[cases]
-            rows, present = self._starts[cases] + np.minimum(samples, lengths - 1), samples < lengths
+            samples, lengths = (
+                np.arange(first, min(first + span, longest))[:, None],
+                self.lengths[cases],
+            )
+            rows, present = (
+                self._starts[cases] + np.minimum(samples, lengths - 1),
+                samples < lengths,
+            )
             # A recording's one target is held against the end of each of its stretches.
-            judged = present if self._per_sample else samples == np.minimum(samples[-1], lengths - 1)
+            judged = (
+                present if self._per_sample else samples == np.minimum(samples[-1], lengths - 1)
+            )
             places = torch.from_numpy(rows)
             yield Stretch(
                 first,

@@ -78,6 +78,10 @@ class SupervisedNetwork(nn.Module):
 
     def export(self, scale: float) -> Network:
         """A copy as plain data, whose outputs are `scale` times as large."""
-        weights, bias = (to_numpy(e * scale / self.window) for e in (self.readout.weight, self.readout.bias))
+        weights, bias = (
+            to_numpy(e * scale / self.window) for e in (self.readout.weight, self.readout.bias)
+        )
         decay = to_numpy(self.readout.decay) if isinstance(self.readout, LeakyReadout) else None
-        return Network([*(layer.export() for layer in self.layers), Readout(weights, bias, decay=decay)])
+        return Network(
+            [*(layer.export() for layer in self.layers), Readout(weights, bias, decay=decay)]
+        )

@@ -83,7 +83,10 @@ class BackpropSettings(GradientSettings):
         lengths = task.cases().lengths
         streams, count = lengths.max() > 1, len(lengths)
         usual = min(32, math.ceil(count / 4)) if streams else min(max(count // 64, 16), 256)
-        sizes = cls(**{"batch_size": usual} | {k: chosen[k] for k in ("batch_size", "truncation") if k in chosen})
+        sizes = cls(
+            **{"batch_size": usual}
+            | {k: chosen[k] for k in ("batch_size", "truncation") if k in chosen}
+        )
         updates = math.ceil(count / sizes.batch_size) * math.ceil(lengths.mean() / sizes.truncation)
         epochs = math.ceil((_STREAM_UPDATES if streams else _ROW_UPDATES) / updates)
         epochs = min(max(epochs, _EPOCHS[0]), _EPOCHS[1])
@@ -98,7 +101,9 @@ class BackpropSettings(GradientSettings):
         decoder: Decoder,
     ) -> Design:
         if observations.table is None:
-            raise SpikewrightError("backprop learns from a table's targets; use --method neat or dqn")
+            raise SpikewrightError(
+                "backprop learns from a table's targets; use --method neat or dqn"
+            )
         if not isinstance(encoder, Direct) or decoder.reads_spikes:
             raise SpikewrightError(
                 "backprop takes the encoder direct, and the decoder greedy or linear; "
@@ -106,7 +111,9 @@ class BackpropSettings(GradientSettings):
             )
         streams = observations.table.has_recordings
         if streams and (self.window, self.carry_state) != (1, True):
-            raise SpikewrightError("a recording takes one step for each sample; leave out window and carry_state")
+            raise SpikewrightError(
+                "a recording takes one step for each sample; leave out window and carry_state"
+            )
         return Design(
             observations=observations,
             actions=actions,

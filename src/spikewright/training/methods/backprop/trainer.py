@@ -42,7 +42,9 @@ class Supervised:
             self.network = SupervisedNetwork(settings, design, self._memory)
         self.network.export(1.0).require_design(design)
         self._parameters, weights = optimiser.in_order(self.network), optimiser.gather(self.network)
-        self._decayed = torch.cat([torch.full((e.numel(),), float(e.ndim > 1)) for e in self._parameters])
+        self._decayed = torch.cat(
+            [torch.full((e.numel(),), float(e.ndim > 1)) for e in self._parameters]
+        )
         self._state = {"weights": weights, "epoch": torch.zeros((), dtype=torch.int64)}
         self._state |= optimiser.first_moments(weights)
         self._generator = torch.Generator()
@@ -54,7 +56,9 @@ class Supervised:
         batches, totals, rates = self._batches.epoch(rng), np.zeros(5), []
         with training_mode():
             for number, cases in enumerate(batches):
-                rate = self._learning_rate((epoch + (number + 0.5) / len(batches)) / self.settings.epochs)
+                rate = self._learning_rate(
+                    (epoch + (number + 0.5) / len(batches)) / self.settings.epochs
+                )
                 states = None
                 for stretch in self._batches.stretches(cases):
                     states = states and [each[: stretch.inputs.shape[1]] for each in states]
@@ -63,14 +67,20 @@ class Supervised:
                     states = done.states
                 if number % _RATE_EVERY == 0:
                     rates.append(_signed_rates(done, stretch))
-                    hold_rates(self.network.layers, rates[-1], self.settings.firing_band, _RATE_STEP)
+                    hold_rates(
+                        self.network.layers, rates[-1], self.settings.firing_band, _RATE_STEP
+                    )
         self._state["epoch"] += 1
         (loss, score), norm = totals[:2] / totals[2], totals[3] / totals[4]
-        if not (math.isfinite(loss + norm) and self._state["weights"].abs().max() < MAX_MAGNITUDE**0.5):
+        if not (
+            math.isfinite(loss + norm) and self._state["weights"].abs().max() < MAX_MAGNITUDE**0.5
+        ):
             raise SpikewrightError(
                 f"the loss diverged in epoch {epoch + 1:,}; train again with a lower learning_rate"
             )
-        layers = [{"positive_rate": up, "negative_rate": down} for up, down in np.mean(rates, 0).tolist()]
+        layers = [
+            {"positive_rate": up, "negative_rate": down} for up, down in np.mean(rates, 0).tolist()
+        ]
         metrics = {"loss": float(loss), "gradient_norm": float(norm), "layers": layers}
         lengths = self._batches.lengths
         return Round(int(lengths.sum()), len(lengths), float(score), metrics)
@@ -100,9 +110,13 @@ class Supervised:
     def _update(self, done: Pass, stretch: Stretch, rate: float) -> list[float]:
         """The result is the weighted sums of the loss and the score, their weight, the norm and 1."""
         settings, judged = self.settings, stretch.weights.nonzero(as_tuple=True)
-        outputs, targets, weights = (e[judged] for e in (done.outputs, stretch.targets, stretch.weights))
+        outputs, targets, weights = (
+            e[judged] for e in (done.outputs, stretch.targets, stretch.weights)
+        )
         if self._memory and not self._memory.is_learned:  # From its sum to its mean.
-            outputs = outputs / ((1 - self._memory.decay) * (stretch.first + 1 + judged[0][:, None]))
+            outputs = outputs / (
+                (1 - self._memory.decay) * (stretch.first + 1 + judged[0][:, None])
+            )
         if self._classifies:
             losses = functional.cross_entropy(outputs, targets, reduction="none")
             scores = (outputs.argmax(dim=1) == targets).float()
@@ -122,16 +136,22 @@ class Supervised:
 
     def _operations(self, done: Pass, stretch: Stretch) -> Tensor:
         """For one decision, without the first layer's input, which training cannot spare."""
-        fired = torch.stack([(each.abs().sum(dim=2) * stretch.present).sum() for each in done.spikes])
+        fired = torch.stack(
+            [(each.abs().sum(dim=2) * stretch.present).sum() for each in done.spikes]
+        )
         return fired @ torch.tensor(self.network.fan_outs()).float() / stretch.present.sum()
 
     def _noisy(self, inputs: Tensor) -> Tensor:
         if not self.settings.noise:
             return inputs
-        return inputs.add(torch.randn(inputs.shape, generator=self._generator), alpha=self.settings.noise)
+        return inputs.add(
+            torch.randn(inputs.shape, generator=self._generator), alpha=self.settings.noise
+        )
 
     def _learning_rate(self, done: float) -> float:
-        return self.settings.learning_rate * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+        return self.settings.learning_rate * min(
+            done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2
+        )
 
     def _readout_memory(self) -> Memory | None:
         table, lengths = self.design.observations.table, self._batches.lengths
@@ -140,7 +160,9 @@ class Supervised:
         if table.per_sample:
             return Memory(0.7, is_learned=True)
         if self._classifies:  # All of a recording counts about alike.
-            return Memory(1 - 2.0 ** -min(math.ceil(math.log2(8 * lengths.max())), 22), is_learned=False)
+            return Memory(
+                1 - 2.0 ** -min(math.ceil(math.log2(8 * lengths.max())), 22), is_learned=False
+            )
         return Memory(math.exp(-4 / max(lengths.mean(), 4)), is_learned=True)
 
 

@@ -1,16 +1,14 @@
 """What keeps a GPU from waiting for the host."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spikewright.core.errors import SpikewrightError
-from spikewright.nn.precision import one_thread, true_float32
 from spikewright.training.methods.dqn.replay import Replay
 
 _REPLAY_SHARE = 0.5  # Of a GPU's free memory. The update needs the rest.

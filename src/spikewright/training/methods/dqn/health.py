@@ -4,7 +4,6 @@ import math
 import warnings
 
 import numpy as np
-import torch
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.dynamics import Dynamics

@@ -7,8 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.optim.adam import adam
+from torch.nn.utils import parameters_to_vector
 
 from spikewright.core.storage import Arrays
 from spikewright.model.scaling import Scaling
@@ -17,7 +16,13 @@ from spikewright.nn.layers import SpikingLayer
 from spikewright.training.methods.dqn.devices import DeviceReplay, Graph
 from spikewright.training.methods.dqn.replay import Batch, Replay
 from spikewright.training.methods.dqn.settings import DQNSettings
-from spikewright.training.methods.gradient.optimiser import adam_step, first_moments, flat_gradient, gather, in_order
+from spikewright.training.methods.gradient.optimiser import (
+    adam_step,
+    first_moments,
+    flat_gradient,
+    gather,
+    in_order,
+)
 
 
 class Learner:

@@ -9,7 +9,6 @@ from pydantic import Field, field_validator, model_validator
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.decoders import Decoder
 from spikewright.model.design import MAX_WINDOW, Design
-from spikewright.model.dynamics import Surrogate
 from spikewright.model.encoders import Bernoulli, Direct, Encoder
 from spikewright.model.layers import MAX_LAYERS
 from spikewright.model.neurons import Neuron

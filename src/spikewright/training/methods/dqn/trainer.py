@@ -24,8 +24,6 @@ from spikewright.tasks.task import Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.dqn.actors import Actors
 from spikewright.training.methods.dqn.claims import Claim, Use
-from spikewright.training.methods.gradient.mode import training_mode
-from spikewright.training.methods.gradient.rates import hold_rates
 from spikewright.training.methods.dqn.explorer import Explorer
 from spikewright.training.methods.dqn.health import (
     LayerMonitor,
@@ -37,6 +35,8 @@ from spikewright.training.methods.dqn.memory import reserve
 from spikewright.training.methods.dqn.placement import choose_device
 from spikewright.training.methods.dqn.replay import Replay
 from spikewright.training.methods.dqn.settings import DQNSettings
+from spikewright.training.methods.gradient.mode import training_mode
+from spikewright.training.methods.gradient.rates import hold_rates
 
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22

@@ -33,7 +33,11 @@ def flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
 
 
 def adam_step(
-    weights: Tensor, gradient: Tensor, moments: Mapping[str, Tensor], rate: Tensor | float, limit: float
+    weights: Tensor,
+    gradient: Tensor,
+    moments: Mapping[str, Tensor],
+    rate: Tensor | float,
+    limit: float,
 ) -> Tensor:
     """The result is the gradient's norm, before it is clipped to `limit`. It stays on the device."""
     norm: Tensor = gradient.norm()

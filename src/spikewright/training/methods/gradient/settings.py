@@ -11,7 +11,9 @@ from spikewright.training.methods.base import Method
 
 def _ordered(band: tuple[float, float]) -> tuple[float, float]:
     if not 0 <= band[0] < band[1] <= 1:
-        raise SpikewrightError("firing_band must be [low, high], rising from 0 or more to 1 or less")
+        raise SpikewrightError(
+            "firing_band must be [low, high], rising from 0 or more to 1 or less"
+        )
     return band
 
 
