@@ -24,11 +24,17 @@ from .model.encoders import Receptors as Receptors
 from .model.encoders import SignedPair as SignedPair
 from .model.encoders import SingleSpike as SingleSpike
 from .model.encoders import Temporal as Temporal
+from .model.functions import exp as exp
+from .model.functions import max as max
+from .model.functions import min as min
+from .model.functions import tanh as tanh
+from .model.functions import where as where
 from .model.layers import Convolution as Convolution
 from .model.layers import Dense as Dense
 from .model.layers import Readout as Readout
 from .model.layers import Sparse as Sparse
 from .model.neurons import LIF as LIF
+from .model.neurons import Adaptive as Adaptive
 from .model.neurons import Asymmetric as Asymmetric
 from .model.neurons import CubaLIF as CubaLIF
 from .model.neurons import Izhikevich as Izhikevich
@@ -47,6 +53,7 @@ from .training.diagnosis import diagnose as diagnose
 from .training.experiment import Experiment as Experiment
 from .training.methods import DQN as DQN
 from .training.methods import NEAT as NEAT
+from .training.methods import Backprop as Backprop
 from .training.methods.base import Method as Method
 from .training.run.folder import Run as Run
 from .training.train import resume as resume
