@@ -8,7 +8,6 @@ import numpy as np
 from spikewright.core.settings import Settings
 from spikewright.engine.network import Network
 from spikewright.model.design import Design
-from spikewright.model.dynamics import Dynamics
 from spikewright.model.formula import operations
 from spikewright.model.state import Record
 
@@ -35,10 +34,9 @@ class Activity(Settings):
             decisions += len(record.actions)
             totals[0] += np.count_nonzero(record.layers[0].presynaptic) * from_outside
             for layer, own in zip(network.layers, record.layers, strict=True):
-                sent, spikes = own.presynaptic, np.count_nonzero(own.spikes)
-                used = own.operations(layer.fan_out)
-                is_graded = (np.abs(sent) != (sent != 0)).reshape(len(sent), -1).any(axis=1)
-                totals += spikes, used.sum(), used @ is_graded, spikes
+                used, graded = (own.operations(layer.fan_out, e).sum() for e in (False, True))
+                spikes = np.count_nonzero(own.spikes)
+                totals += spikes, used, graded, spikes
         return cls(**dict(zip(cls.model_fields, totals / decisions, strict=True)))
 
 
@@ -46,22 +44,26 @@ def costs(design: Design, network: Network, activity: Activity) -> dict[str, Any
     layers = network.layers
     stepped = sum(layer.size for layer in layers if layer.neuron)
     stored = sum(each.nbytes for layer in layers for each in layer.arrays().values())
-    weights = sum(np.count_nonzero(layer.weights) for layer in layers)
+    weights = sum(np.count_nonzero(each) for layer in layers for each in layer.all_weights)
     density = weights / sum(layer.possible_weights for layer in layers)
-    variables = len(Dynamics(design.neuron).rest) * design.neuron.spiking
-    updates, counts = stepped * design.window, operations(design.neuron)
+    updates, counts, variables = stepped * design.window, np.zeros(2), 0
+    for layer in (each for each in layers if each.rest):  # A leaky readout has state too.
+        own = layer.dynamics
+        counts += np.multiply(operations(own.neuron, own.varied), layer.size * design.window)
+        kept = len(own.rest) * (own.neuron.spiking or not layer.neuron)
+        variables += layer.size * (kept + (layer.recurrent is not None))
     multiplied = activity.multiply_accumulates
     product = ADDITION_PICOJOULES + MULTIPLICATION_PICOJOULES
-    additions = activity.synaptic_operations + updates * counts[0]
-    multiplications = multiplied + updates * counts[1]
+    additions = activity.synaptic_operations + float(counts[0])
+    multiplications = multiplied + float(counts[1])
     return {
-        "footprint_bytes": stored + 4 * stepped * variables,
+        "footprint_bytes": stored + 4 * variables,
         "connection_sparsity": float(1 - density),
         "activation_sparsity": 1 - activity.activations / updates,
         "accumulates": activity.synaptic_operations - multiplied,
         "multiply_accumulates": multiplied,
         "neuron_updates": updates,
-        "operations_per_update": sum(counts),
+        "operations_per_update": sum(operations(design.neuron)),
         "energy_estimate_pj": additions * ADDITION_PICOJOULES
         + multiplications * MULTIPLICATION_PICOJOULES,
         # The same wiring with no spikes uses each synapse once, at most.

@@ -12,21 +12,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.controllers.base import Controller
 from spikewright.engine.controllers.layers import LayerController
 from spikewright.engine.controllers.population import PopulationController
+from spikewright.engine.layers.threads import chunks
 from spikewright.engine.network import Population
 from spikewright.engine.population import rows as row_kernel
 from spikewright.engine.population.layout import lay_out
 from spikewright.model.design import Design
+from spikewright.model.encoders import Direct
 from spikewright.model.layers import Sparse
+from spikewright.model.scaling import FEATURE_LIMIT
 from spikewright.model.spaces import not_a_number
 
 Features = NDArray[np.float64]
 Sharing = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
 
 _WORK_PER_JOB = 2**25  # Synapse steps: a few milliseconds.
-_ROWS_PER_JOB = 4096
+_ROWS_PER_JOB, _RECORDINGS_PER_JOB = 4096, 256
 
 
 def controller_for(
@@ -88,6 +92,42 @@ def decide_rows(
     parts = iter(share(work, [(first, own) for first in firsts for own in spans]))
     joined = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
     return np.asarray(np.concatenate(joined))
+
+
+def read_recordings(
+    population: Population, recordings: Sequence[Features], member: int = 0, share: Sharing = map
+) -> list[NDArray[np.float32]]:
+    """For each recording[step, feature], from rest, a streaming agent's readout[step, output].
+
+    That is what its decoder would be given if the agent took the samples one at a time.
+    """
+    design, (scaling, network) = population.design, population.member(member)
+    is_direct = isinstance(design.encoder, Direct) and not design.picture
+    if not (is_direct and design.carry_state and design.window == design.frames.stack == 1):
+        raise SpikewrightError(
+            "whole recordings need the direct encoder, a window of 1 and carry_state; use act"
+        )
+
+    def scaled(number: int) -> NDArray[np.float32]:
+        features = np.asarray(recordings[number], float)
+        if features.shape[1:] != scaling.center.shape:
+            raise SpikewrightError(
+                f"recording {number} has the shape {list(features.shape)}; "
+                f"give [steps, {len(scaling.center)}]"
+            )
+        if np.isnan(features).any():
+            step, feature = np.argwhere(np.isnan(features))[0]
+            raise SpikewrightError(
+                f"recording {number} has NaN in step {step}, feature {feature}; fill it in"
+            )
+        values = (features - scaling.center) * scaling.gain
+        return np.asarray(values.clip(-FEATURE_LIMIT, FEATURE_LIMIT), np.float32)
+
+    def work(span: slice) -> list[NDArray[np.float32]]:
+        return network.simulate_each([scaled(number) for number in range(span.start, span.stop)])
+
+    parts = share(work, chunks(len(recordings), _RECORDINGS_PER_JOB))
+    return [each for part in parts for each in part]
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

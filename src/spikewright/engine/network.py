@@ -34,7 +34,7 @@ class Network:
             raise SpikewrightError(f"a network needs a list of 1 to {MAX_LAYERS} layers")
         if not all(layer.neuron for layer in (layers[0], *layers[:-1])):
             raise SpikewrightError("a readout can only follow the last layer of neurons")
-        if sum(layer.weights.size for layer in layers) > MAX_WEIGHTS:
+        if sum(each.size for layer in layers for each in layer.all_weights) > MAX_WEIGHTS:
             raise SpikewrightError(f"a network may have up to {MAX_WEIGHTS:,} weights; use fewer")
         for number, (before, layer) in enumerate(pairwise(layers), 2):
             _require_input(number, layer, before.output_shape)
@@ -72,17 +72,28 @@ class Network:
     def simulate(self, currents: ArrayLike) -> Floats:
         """What the last layer sends, [step, ...], under `currents[step, ...]`, from rest.
 
-        A readout gives its sum over all the steps.
+        A readout gives its sum over all the steps or, if it is leaky, its potential in each.
         """
+        if not len(drive := self._currents(currents)):
+            return np.zeros((0, *self.layers[-1].output_shape), np.float32)
+        return Stack.over(self.layers, drive)
+
+    def simulate_each(self, recordings: Sequence[ArrayLike]) -> list[Floats]:
+        """`simulate` for many recordings of any lengths, each from rest, and far sooner.
+
+        Any readout gives what it would in each step under a window of 1.
+        """
+        drives = [self._currents(each) for each in recordings]
+        return Stack.over_each(self.layers, drives) if drives else []
+
+    def _currents(self, currents: ArrayLike) -> Floats:
         drive, shape = _numbers(currents, "currents"), self.layers[0].input_shape
         if drive.shape[1:] != shape:
             wanted = ", ".join(map(str, shape))
             raise SpikewrightError(
                 f"currents must have the shape [steps, {wanted}], not {list(drive.shape)}"
             )
-        if not len(drive):
-            return np.zeros((0, *self.layers[-1].output_shape), np.float32)
-        return Stack.over(self.layers, drive)
+        return drive
 
     def with_numbers(self, weights: Sequence[Floats], biases: Sequence[Floats]) -> "Network":
         own = zip(self.layers, weights, biases, strict=True)

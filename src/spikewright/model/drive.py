@@ -16,7 +16,7 @@ _STEPS, _NEURONS = 40, 48
 
 @lru_cache(maxsize=64)
 def first_deviation(neuron: Neuron) -> float:
-    """That of random currents, half steady and half noise, which draw `FIRST_RATE` spikes a step."""
+    """That of random currents, half steady and half noise, which fire it at `FIRST_RATE`."""
     if not neuron.spiking:
         return 1.0
     dynamics, rng = Dynamics(neuron), np.random.default_rng(0)

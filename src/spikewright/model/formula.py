@@ -80,9 +80,9 @@ def is_binary(neuron: Neuron) -> bool:
     return isinstance(spike, Symbol) and spike.values == {0, 1}
 
 
-def operations(neuron: Neuron) -> tuple[int, int]:
+def operations(neuron: Neuron, varied: Iterable[str] = ()) -> tuple[int, int]:
     """The additions and the multiplications of one step, without the threshold and the reset."""
-    counts = Counter(line.operation for line in formula(neuron, silent=True).lines)
+    counts = Counter(e.operation for e in formula(neuron, True, varied).lines if e.varies)
     synapse = bool(neuron.synaptic_decay)
     series = _SERIES_TERMS * (counts["exp"] + counts["tanh"])
     additions = sum(counts[name] for name in ("add", "sub", "min", "max", "fire"))

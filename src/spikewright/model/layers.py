@@ -131,6 +131,12 @@ class Layer:
         return {name: own[field] for name, field in self.dynamics.varied.items()} if own else {}
 
     @property
+    def learned(self) -> list[Any]:
+        """The values of `Dynamics.learned`."""
+        values = self.dynamics.parameters | self.varied
+        return [values[name] for name in self.dynamics.learned]
+
+    @property
     def rest(self) -> tuple[float, ...]:
         """What a neuron starts with: its state, any synaptic current, and any recurrent spike."""
         return (*self.dynamics.rest, *[0.0] * (self.recurrent is not None))

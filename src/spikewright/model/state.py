@@ -71,17 +71,27 @@ class LayerRecord(NamedTuple):
     """What drove each neuron, with its bias and its synaptic current."""
     presynaptic: Floats
     """What the synapses carried, by sender. A constant input has one step."""
+    recurrent: Floats | None = None
+    """What a dense layer's recurrent synapses carried: its spikes of the step before."""
 
     @property
     def potentials(self) -> Floats:
-        """A readout's is its sum so far."""
+        """A readout's is its sum so far, unless it is leaky."""
         return self.states[0]
 
-    def operations(self, fan_out: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each decision, the pairs of an input and a weight of which neither is zero."""
-        return np.asarray(
-            np.count_nonzero(self.presynaptic, axis=1).reshape(-1, len(fan_out)) @ fan_out
-        )
+    def operations(self, fan_out: NDArray[np.float64], graded: bool = False) -> NDArray[np.float64]:
+        """For each decision, the pairs of an input and a weight of which neither is zero.
+
+        If `graded`, only those whose input is more than spikes, and so needs a multiplication.
+        """
+        counts = []
+        for sent in (self.presynaptic, *[self.recurrent] * (self.recurrent is not None)):
+            assert sent is not None
+            own = np.count_nonzero(sent, axis=1).reshape(len(sent), -1)
+            if graded:
+                own *= (np.abs(sent) != (sent != 0)).reshape(len(sent), -1).any(axis=1)[:, None]
+            counts.append(own)
+        return np.asarray(np.concatenate(counts, axis=1) @ fan_out)
 
 
 class Record(NamedTuple):

@@ -5,6 +5,7 @@ from spikewright.nn.loading import network_of
 from spikewright.nn.neurons import SpikingNeurons
 from spikewright.nn.q_network import SpikingQNetwork
 from spikewright.nn.recurrent import LeakyReadout, SpikingRNN
+from spikewright.nn.sequential import SpikingSequential
 
 __all__ = [
     "LeakyReadout",
@@ -13,5 +14,6 @@ __all__ = [
     "SpikingNeurons",
     "SpikingQNetwork",
     "SpikingRNN",
+    "SpikingSequential",
     "network_of",
 ]

@@ -1,4 +1,4 @@
-"""The Triton kernels as an autograd function over one layer's neurons."""
+"""The Triton kernels for one layer's neurons: over a window from rest, or for `operator`."""
 
 import math
 import warnings
@@ -15,6 +15,7 @@ from spikewright.model.tracing import trace
 from spikewright.nn import plain
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
+_MAX_RECURRENT = 2048  # Neurons, as one program holds all of a sample's.
 
 
 def serves(tensor: Tensor) -> bool:
@@ -28,7 +29,13 @@ def takes(tensor: Tensor) -> bool:
 
 
 def suits(inputs: Tensor, others: Sequence[Tensor], recurrent: Tensor | None) -> bool:
-    return False
+    """Whether the kernels can take these inputs, and a layer's other tensors."""
+    return (
+        inputs.dtype in _TYPES
+        and all(each.dtype == torch.float32 for each in others)
+        and (recurrent is None or len(recurrent) <= _MAX_RECURRENT)
+        and (torch.compiler.is_compiling() or _has_triton(inputs.device))
+    )
 
 
 def rounds(tensor: Tensor) -> bool:
@@ -48,6 +55,79 @@ def fire(dynamics: Dynamics, drive: Tensor, learned: Sequence[Tensor], window: i
         drive.permute(order).contiguous(), values, dynamics, window, learning
     )
     return spikes.permute([order.index(axis) for axis in range(drive.ndim)]).to(drive.dtype)
+
+
+def forward(
+    dynamics: Dynamics,
+    drive: Tensor,
+    state: Tensor,
+    recurrent: Tensor | None,
+    learned: Tensor,
+    potentials: bool,
+    learning: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The spikes, the last state, the potentials, and the currents and history for `backward`."""
+    from spikewright.nn import gpu_kernels as kernels
+
+    model, (window, batch, channels) = kernels.model(dynamics), drive.shape
+    spikes, levels = (drive.new_empty((n, batch, channels)) for n in (window, window * potentials))
+    last, variables = state.clone(memory_format=torch.contiguous_format), state.shape[1]
+    currents = drive.new_empty(drive.numel() * learning * (recurrent is not None))
+    history = drive.new_empty(drive.numel() * learning * variables)
+    weights = None if recurrent is None else recurrent.T
+    arrays = drive, learned, spikes, history, last, levels, weights, currents
+    constants = model.forward, model.rest, model.constants, model.places, variables, 1
+    _launch(kernels.run, arrays, (batch, channels, window), constants, recurrent is not None)
+    return spikes, last, levels, currents, history
+
+
+def backward(
+    dynamics: Dynamics,
+    drive: Tensor,
+    recurrent: Tensor | None,
+    learned: Tensor,
+    currents: Tensor,
+    history: Tensor,
+    of_spikes: Tensor,
+    of_state: Tensor,
+    of_potentials: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the drive, the first state, no weights, no bias, and the last two."""
+    from spikewright.nn import gpu_kernels as kernels
+
+    model, (window, batch, channels) = kernels.model(dynamics), drive.shape
+    of_start, variables = of_state.clone(memory_format=torch.contiguous_format), of_state.shape[1]
+    of_drive, shares = (drive.new_empty((n, batch, channels)) for n in (window, len(learned)))
+    given = drive if recurrent is None else currents
+    arrays = given, learned, history, of_spikes, of_drive, shares, of_start, of_potentials
+    constants = model.backward, len(model.rest), len(learned), model.constants, model.places
+    sizes, is_recurrent = (batch, channels, window), recurrent is not None
+    _launch(kernels.run_back, (*arrays, recurrent), sizes, (*constants, variables, 1), is_recurrent)
+    of_weights, of_recurrent = drive.new_empty(0), drive.new_empty(0)
+    if is_recurrent:
+        sent = history.view(window, variables, batch, channels)[:, -1]
+        of_recurrent = of_drive.flatten(0, 1).T @ sent.flatten(0, 1)
+    return of_drive, of_start, of_weights, drive.new_zeros(channels), of_recurrent, shares.sum(1)
+
+
+def _launch(
+    kernel: Any,
+    arrays: Sequence[Any],
+    sizes: tuple[int, int, int],
+    constants: Sequence[Any],
+    is_recurrent: bool = False,
+) -> None:
+    """`sizes` are the samples, the channels and the steps. An empty array stands for none."""
+    from spikewright.nn import gpu_kernels as kernels
+
+    (samples, channels, window), options = sizes, kernels.OPTIONS
+    programs = math.ceil(samples * channels / kernels.BLOCK)
+    if is_recurrent:
+        block = max(32, 1 << (channels - 1).bit_length())
+        programs, options = samples, options | {"block": block, "num_warps": 4 if block < 512 else 8}
+    given = [each.contiguous() if each is not None and each.numel() else None for each in arrays]
+    with _device_of(arrays[0]):
+        kernel[(programs,)](*given, samples * channels, channels, window, *constants, **options)
 
 
 @cache
@@ -89,14 +169,9 @@ class _Neurons(torch.autograd.Function):
             history = drive.new_empty((window, len(dynamics.rest), size), dtype=torch.float32)
             context.save_for_backward(drive, learned, history)
             context.dynamics = dynamics
-        with _device_of(drive):
-            kernels.run[(math.ceil(size / kernels.BLOCK),)](
-                *(drive, learned, spikes, history, size),
-                *(model.forward, model.rest, model.constants, model.places),
-                window=window,
-                vary=int(len(drive) > 1),
-                **kernels.OPTIONS,
-            )
+        arrays = drive, learned, spikes, history, *[None] * 4
+        constants = model.forward, model.rest, model.constants, model.places, len(model.rest)
+        _launch(kernels.run, arrays, (size, 1, window), (*constants, int(len(drive) > 1)))
         return spikes
 
     @staticmethod
@@ -109,12 +184,7 @@ class _Neurons(torch.autograd.Function):
         programs, sums = math.ceil(size / kernels.BLOCK), len(context.dynamics.learned)
         d_drive = drive.new_empty(drive.shape)
         shares = history.new_empty((programs, sums)) if sums else None
-        with _device_of(drive):
-            kernels.run_back[(programs,)](
-                *(drive, learned, history, gradient.contiguous(), d_drive, shares, size),
-                *(model.backward, entries, sums, model.constants, model.places),
-                window=window,
-                vary=int(len(drive) > 1),
-                **kernels.OPTIONS,
-            )
+        arrays = drive, learned, history, gradient, d_drive, shares, *[None] * 3
+        constants = model.backward, entries, sums, model.constants, model.places, entries
+        _launch(kernels.run_back, arrays, (size, 1, window), (*constants, int(len(drive) > 1)))
         return d_drive, None if shares is None else shares.sum(dim=0), None, None, None

@@ -14,6 +14,8 @@ from spikewright.model.layers import Convolution, Dense, Layer, Readout, Sparse
 from spikewright.model.neurons import Neuron
 from spikewright.nn.layers import SpikingConv2d, SpikingLinear, SpikingSparse
 from spikewright.nn.q_network import SpikingQNetwork
+from spikewright.nn.recurrent import LeakyReadout, SpikingRNN
+from spikewright.nn.sequential import SpikingSequential
 
 
 class Trained(Protocol):
@@ -27,11 +29,13 @@ class Trained(Protocol):
 def network_of(subject: Trained | Network) -> nn.Module:
     """A DQN agent as a `SpikingQNetwork`, which takes what the agent's preprocessing gives.
 
-    Any other agent, or a bare network, becomes a `Sequential` from and to [step, batch, ...].
+    Any other agent, or a bare network, becomes a `SpikingSequential` over [step, batch, ...].
     """
-    if isinstance(subject, Network) or subject.design.decoder.reads_spikes:
-        model = nn.Sequential()
-        for layer in (subject if isinstance(subject, Network) else subject.network).layers:
+    layers: Any = (subject if isinstance(subject, Network) else subject.network).layers
+    remembers = any(each.recurrent is not None for each in layers) or layers[-1].rest
+    if isinstance(subject, Network) or remembers or subject.design.carry_state:
+        model = SpikingSequential()
+        for layer in layers:
             model.extend([nn.Flatten(2)] * (len(layer.input_shape) == 1) + [_module(layer)])
         return model
     design = subject.design
@@ -49,20 +53,45 @@ def network_of(subject: Trained | Network) -> nn.Module:
 
 @torch.no_grad()
 def _module(layer: Layer, untrained: Neuron | None = None) -> Any:
-    module = _MODULES[type(layer)](layer, untrained or layer.neuron)
-    module.weight.copy_(torch.tensor(layer.weights))
-    module.bias.copy_(torch.tensor(layer.bias))
-    for name, gain in module.named_parameters():
+    module = own = _MODULES[type(layer)](layer, untrained or layer.neuron)
+    unit = 1.0
+    if layer.recurrent is not None:
+        own, unit = module.layers[0], module.layers[0].unit
+        own.recurrent.copy_(torch.tensor(layer.recurrent) / unit)
+    own.weight.copy_(torch.tensor(layer.weights) / unit)
+    own.bias.copy_(torch.tensor(layer.bias) / unit)
+    for name, gain in own.named_parameters():
         if (field := name.removeprefix("log_gain_")) != name:
-            gain.fill_(getattr(layer.neuron, field) / getattr(module.dynamics.neuron, field)).log_()
+            gain.fill_(getattr(layer.neuron, field) / getattr(own.dynamics.neuron, field)).log_()
     return module
 
 
+def _varied(layer: Layer) -> dict[str, Any]:
+    """Plain data does not say which were learned, so all can be."""
+    values = {field: torch.tensor(each) for field, each in layer.per_neuron.items()}
+    return {"learn": list(values), "per_neuron": values}
+
+
+def _dense(layer: Dense, neuron: Neuron) -> nn.Module:
+    kind = SpikingLinear if layer.recurrent is None else SpikingRNN
+    return kind(layer.weights.shape[1], layer.size, neuron=neuron, **_varied(layer))
+
+
+def _convolution(layer: Convolution, neuron: Neuron) -> nn.Module:
+    filters, channels, *kernel = layer.weights.shape
+    size = kernel[0], kernel[1]
+    return SpikingConv2d(channels, filters, size, layer.stride, 0, neuron, **_varied(layer))
+
+
+def _readout(layer: Readout, _: None) -> nn.Module:
+    if layer.decay is None:
+        return nn.Linear(layer.weights.shape[1], layer.size)
+    return LeakyReadout(layer.weights.shape[1], layer.size, decay=torch.tensor(layer.decay))
+
+
 _MODULES: dict[type[Layer], Callable[[Any, Any], Any]] = {
-    Dense: lambda layer, neuron: SpikingLinear(layer.weights.shape[1], layer.size, neuron),
-    Convolution: lambda layer, neuron: SpikingConv2d(
-        layer.image[0], layer.shape[0], layer.weights.shape[2:], layer.stride, 0, neuron
-    ),
+    Dense: _dense,
+    Convolution: _convolution,
     Sparse: lambda layer, _: SpikingSparse(layer),
-    Readout: lambda layer, _: nn.Linear(layer.weights.shape[1], layer.size),
+    Readout: _readout,
 }

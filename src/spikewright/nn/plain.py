@@ -24,7 +24,7 @@ def run(
     recurrent: Tensor | None = None,
     potentials: bool = False,
 ) -> tuple[Tensor, tuple[Tensor, ...], Tensor | None]:
-    """The spikes, the last state's variables and the potentials, from start[batch, variable, ...]."""
+    """Spikes, the last state's variables and potentials, from start[batch, variable, ...]."""
     given = drives[0].dtype
     dtype = torch.promote_types(given, torch.float32)  # A potential needs more digits than a sum.
     step, spikes, levels = stepper(dynamics, learned, dtype), [], []

@@ -13,7 +13,9 @@ from spikewright.agents.diagnostics.measures import Distribution, Spiking
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import controller_for
 from spikewright.model.dynamics import Surrogate
+from spikewright.model.functions import lifted
 from spikewright.model.layers import Layer
+from spikewright.model.neurons import Adaptive
 from spikewright.model.state import Floats, LayerRecord, at_rest
 from spikewright.tasks.source import Factory
 from spikewright.tasks.task import Watched
@@ -61,6 +63,8 @@ class _Sample(NamedTuple):
     before: Floats
     """[variable, step, sampled neuron]: the state that each step began with."""
     currents: Floats
+    varied: dict[str, Floats]
+    """The parameters that those neurons have for themselves."""
     noise: float
     """The mean over its neurons of the sum of w² × rate."""
     shares: list[float]
@@ -80,12 +84,16 @@ def _sample(agent: Agent, watched: Watched) -> list[tuple[_Sample, ...]]:
         after = np.reshape(own.states, (-1, window, size))[..., chosen]
         before = np.concatenate([start[0, : len(after), None][..., chosen], after[:, :-1]], axis=1)
         noise = float(np.mean(own.presynaptic**2, axis=(0, 1)).ravel() @ squares[number])
+        if (recurrent := layers[number].recurrent) is not None and own.recurrent is not None:
+            noise += float(np.mean(own.recurrent**2, axis=(0, 1)) @ np.mean(recurrent**2, axis=0))
+        channels = chosen // (size // len(layers[number].bias))
+        varied = {name: values[channels] for name, values in layers[number].varied.items()}
         following = min(number + 1, len(layers) - 1)  # The last one's spikes stay within it.
         sent = records[following].presynaptic[0].reshape(-1, len(squares[following]))
         receivers = rng.permutation(layers[following].size)[:_FIELDS]
         fields = (sent[:, layers[following].senders(each)] for each in receivers)
         shares = [float((each > 0).sum() / (each != 0).sum()) for each in fields if each.any()]
-        return _Sample(before, own.currents.reshape(window, size)[:, chosen], noise, shares)
+        return _Sample(before, own.currents.reshape(window, size)[:, chosen], varied, noise, shares)
 
     for seed, observations in watched:
         player.reset(seed)
@@ -107,14 +115,18 @@ def _diagnose(layer: Layer, samples: tuple[_Sample, ...], surrogate: Surrogate) 
     neuron, values, asked = layer.neuron, layer.neuron.parameters(), []
     before = np.concatenate([each.before for each in samples], axis=-1)
     currents = np.concatenate([each.currents for each in samples], axis=-1)
+    varied = {name: np.concatenate([e.varied[name] for e in samples]) for name in layer.varied}
 
     def fire(potential: Any, threshold: Any) -> Any:
         asked.append((potential, potential - threshold))
         return (potential >= threshold).astype(np.float32)
 
-    _, spikes = neuron.step(tuple(before), currents, SimpleNamespace(**values), fire)
+    _, spikes = lifted(neuron.step)(
+        tuple(before), currents, SimpleNamespace(**values | varied), fire
+    )
     potentials, means, variances = asked[0][0], None, None
-    if 0 < values.get("beta", 0) < 1 and "v_reset" in values and not neuron.synaptic_decay:
+    is_uniform = not varied and not isinstance(neuron, Adaptive) and not neuron.synaptic_decay
+    if 0 < values.get("beta", 0) < 1 and "v_reset" in values and is_uniform:
         noise = float(np.mean([each.noise for each in samples]))
         means, variances = measures.predicted(values["beta"], values["v_reset"], noise, len(spikes))
     return LayerDiagnosis(

@@ -130,4 +130,5 @@ def _is_bytes(observation: Any, shape: tuple[int, ...]) -> bool:
 def _joined(records: Iterable[LayerRecord]) -> LayerRecord:
     spikes, states, *others = zip(*records, strict=True)
     variables = tuple(map(np.concatenate, zip(*states, strict=True)))
-    return LayerRecord(np.concatenate(spikes), variables, *map(np.concatenate, others))
+    arrays: Any = (None if each[0] is None else np.concatenate(each) for each in others)
+    return LayerRecord(np.concatenate(spikes), variables, *arrays)

@@ -69,9 +69,9 @@ class Matrix:
     def events(self) -> rows.Events:
         return rows.Events.of(self.senders, self.blocks)
 
-    def multiply(self, values: Floats, results: Floats, is_sparse: bool) -> None:
+    def multiply(self, values: Floats, results: Floats) -> None:
         """From padded values[case, sender] to results[case, block, lane]."""
-        if is_sparse:
+        if _is_sparse(values, self.senders):
             rows.gather(values, self.weights, self.events(), results.ravel())
             return
         cases, blocks = np.arange(len(values)), np.arange(self.blocks)
@@ -197,7 +197,7 @@ class SequenceLayer:
                     self._recurrent.add_gradient(totals[1][index], _cases(feedback.sent), currents)  # type: ignore[index]
                 if transposed:
                     passed = scratch.take("passed", (count, 1, window, transposed.blocks, WIDTH))
-                    transposed.multiply(_cases(currents), passed, False)
+                    transposed.multiply(_cases(currents), passed)
                     currents = passed
                 if to_inputs:
                     of_inputs[span, group] = _by_step(currents, features)
@@ -223,7 +223,7 @@ class SequenceLayer:
             currents[:] = once
         else:
             values = _cases(scratch.fill("inputs", given))
-            self.synapses.multiply(values, currents, _is_sparse(values, self.synapses.senders))
+            self.synapses.multiply(values, currents)
 
     @cached_property
     def _returning(self) -> Floats:

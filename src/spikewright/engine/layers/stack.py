@@ -18,11 +18,14 @@ from spikewright.engine.layers.pipeline import Pipeline, Plan
 from spikewright.engine.layers.signals import draw_spikes
 from spikewright.engine.layers.sparse import sparse_kernel
 from spikewright.engine.layers.stage import Spec, Values
-from spikewright.model.dynamics import Dynamics
+from spikewright.engine.layers.stream import StreamRunner
+from spikewright.engine.layers.threads import chunks
 from spikewright.model.encoders import Bernoulli
-from spikewright.model.layers import Convolution, Dense, Layer, Readout, Sparse, as_image
-from spikewright.model.state import Floats, LayerRecord
+from spikewright.model.layers import Convolution, Layer, Readout, Sparse, as_image
+from spikewright.model.state import Floats, LayerRecord, at_rest
 from spikewright.model.tracing import trace
+
+_SIDE_BY_SIDE, _STRETCH = 16, 17
 
 
 class Runner(Protocol):
@@ -38,15 +41,11 @@ class FeedForwardRunner:
     """Dense and convolutional layers in a row, whose spikes pass between them as bits."""
 
     def __init__(self, layers: Sequence[Layer], plan: Plan) -> None:
-        dynamics = [Dynamics(layer.neuron) for layer in layers if layer.neuron]
-        pairs = list(zip(dynamics, layers, strict=True))
-        specs = tuple(Spec(own, e.weights.shape, getattr(e, "stride", 1)) for own, e in pairs)
+        specs = tuple(Spec(e.dynamics, e.weights.shape, getattr(e, "stride", 1)) for e in layers)
         # Bits keep each step's spikes beside their totals, but would not keep a graded signal.
-        summed = plan.summed and not trace(dynamics[-1]).graded
+        summed = plan.summed and not trace(layers[-1].dynamics).graded
         self._layers, self._pipeline = layers, Pipeline(plan._replace(layers=specs, summed=summed))
-        self._pipeline.load(
-            [Values(e.weights, e.bias, [c.parameters[n] for n in c.learned]) for c, e in pairs]
-        )
+        self._pipeline.load([Values(e.weights, e.bias, e.learned) for e in layers])
 
     def forward(self, inputs: NDArray[Any], seeds: Any, states: Sequence[Floats]) -> Floats:
         stages = self._pipeline.stages
@@ -109,16 +108,18 @@ class SparseRunner:
 
 class ReadoutRunner:
     def __init__(self, layers: Sequence[Layer], plan: Plan) -> None:
-        (self._layer,), self._window = layers, plan.window
+        (self._layer,), self._summed = layers, plan.summed
         # The pipeline's numbers lie as [position, channel], and a flat input the other way.
         by_channel = self._layer.weights.reshape(self._layer.size, plan.shape[0], -1)
         self._weights = by_channel.transpose(0, 2, 1).reshape(self._layer.size, -1)
-        self._offsets = self._layer.bias[:, None] * plan.window
+        self._offsets = self._layer.bias[:, None] * (plan.window if plan.summed else 1)
 
     def forward(self, inputs: NDArray[Any], seeds: Any, states: Sequence[Floats]) -> Floats:
-        totals = inputs.sum(axis=1, keepdims=True) if inputs.shape[1] > 1 else inputs
+        totals = (
+            inputs.sum(axis=1, keepdims=True) if inputs.shape[1] > 1 and self._summed else inputs
+        )
         # A product for each sample, so that its rounding does not depend on the batch.
-        columns = totals.swapaxes(2, 3).reshape(len(inputs), 1, -1, 1)
+        columns = totals.swapaxes(2, 3).reshape(*totals.shape[:2], -1, 1)
         return np.asarray(self._weights @ columns + self._offsets)
 
     def records(self, given: Any) -> list[LayerRecord]:
@@ -126,25 +127,35 @@ class ReadoutRunner:
         return [LayerRecord(0 * currents, (currents.cumsum(axis=1),), currents, given)]
 
 
-RUNNERS: dict[type[Layer], Any] = {
-    Dense: FeedForwardRunner,
-    Convolution: FeedForwardRunner,
-    Sparse: SparseRunner,
-    Readout: ReadoutRunner,
-}
+def _runner_for(layer: Layer, plan: Plan, before: Layer | None) -> Any:
+    if isinstance(layer, Sparse):
+        return SparseRunner
+    if isinstance(layer, Convolution):
+        return FeedForwardRunner
+    if _sums(layer):
+        return ReadoutRunner
+    takes_vector = len(before.output_shape) == 1 if before else plan.shape[1:] == (1, 1)
+    is_stepped = plan.window == 1 and plan.states and takes_vector  # Both give the same here.
+    is_special = layer.recurrent is not None or layer.varied
+    return StreamRunner if is_special or is_stepped else FeedForwardRunner
+
+
+def _sums(layer: Layer) -> bool:
+    return isinstance(layer, Readout) and layer.decay is None
 
 
 class Stack:
     def __init__(self, layers: Sequence[Layer], plan: Plan) -> None:
-        """`plan` describes the input."""
+        """`plan` describes the input. Unless it is `summed`, a readout gives every step."""
         self._layers, self._parts, first = layers, list[tuple[Runner, slice]](), 0
-        # Only feed-forward layers share a runner.
-        for kind, group in groupby(layers, lambda e: RUNNERS[type(e)]):
-            own = list(group)
-            for together in [own] if kind is FeedForwardRunner else [[each] for each in own]:
+        pairs = zip(layers, [None, *layers], strict=False)
+        kinds = iter([_runner_for(layer, plan, before) for layer, before in pairs])
+        for kind, group in groupby(layers, lambda _: next(kinds)):
+            own, is_shared = list(group), kind in (FeedForwardRunner, StreamRunner)
+            for together in [own] if is_shared else [[each] for each in own]:
                 end = first + len(together)
-                summed = end < len(layers) and layers[end].neuron is None
-                runner = kind(together, plan._replace(summed=summed))
+                is_read = _sums(layers[end]) if end < len(layers) else not layers[-1].neuron
+                runner = kind(together, plan._replace(summed=plan.summed and is_read))
                 self._parts.append((runner, slice(first, end)))
                 shape, first = as_image(together[-1].output_shape), end
                 plan = plan._replace(shape=shape, encoder=None, constant=False)
@@ -153,9 +164,36 @@ class Stack:
     def over(cls, layers: Sequence[Layer], inputs: Floats) -> Floats:
         """What the last layer gives under inputs[step, ...], from rest."""
         shape, last = as_image(inputs.shape[1:]), layers[-1]
-        stack = cls(layers, Plan(1, shape, (), len(inputs), constant=False))
-        outputs = stack.forward(inputs.reshape(1, len(inputs), shape[0], -1), None, ())
-        return outputs.reshape(-1, *last.output_shape) if last.neuron else outputs.ravel()
+        plan = Plan(1, shape, (), len(inputs), constant=False, summed=_sums(last))
+        outputs = cls(layers, plan).forward(inputs.reshape(1, len(inputs), shape[0], -1), None, ())
+        return outputs.ravel() if _sums(last) else outputs.reshape(-1, *last.output_shape)
+
+    @classmethod
+    def over_each(cls, layers: Sequence[Layer], recordings: Sequence[Floats]) -> list[Floats]:
+        """The same for each recording, with a readout's output in every step.
+
+        Those of like length go side by side, a stretch at a time, so memory stays bounded.
+        """
+        shape, samples = as_image(layers[0].input_shape), min(len(recordings), _SIDE_BY_SIDE)
+        plan = Plan(samples, shape, (), _STRETCH, constant=False, summed=False, states=1)
+        stack = cls(layers, plan)
+        results = [np.empty((len(e), *layers[-1].output_shape), np.float32) for e in recordings]
+        order = sorted(range(len(recordings)), key=lambda number: -len(recordings[number]))
+        signal = np.zeros((samples, _STRETCH, *layers[0].input_shape), np.float32)
+        for group in (order[own] for own in chunks(len(order), samples)):
+            states = at_rest(layers, samples)
+            for span in chunks(len(recordings[group[0]]), _STRETCH):
+                signal[:] = 0
+                for row, number in enumerate(group):
+                    given = recordings[number][span]
+                    signal[row, : len(given)] = given
+                outputs = stack.forward(
+                    signal.reshape(samples, _STRETCH, shape[0], -1), None, states
+                )
+                for row, number in enumerate(group):
+                    own = results[number][span]
+                    own[:] = outputs[row, : len(own)].reshape(own.shape)
+        return results
 
     def forward(self, signal: NDArray[Any], seeds: Any, states: Sequence[Floats]) -> Floats:
         """The result lasts until the next call."""
