@@ -141,7 +141,8 @@ class SpikingClassifier(ClassifierMixin, _SpikingEstimator):  # type: ignore[mis
     has a label for each, or a sequence with one for each sample.
 
     A parameter that is None has the preset's value, or the default. `method` is a name, an object
-    or a dict of settings. Without one, `population`, `generations` and, on rows, `hidden` imply NEAT.
+    or a dict of settings. Without one, `population`, `generations` and, on rows, `hidden` imply
+    NEAT.
 
     After `fit`, `agent_` is the `Agent`, which can be saved, inspected and exported.
     """

@@ -12,14 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.controllers.base import Controller
 from spikewright.engine.controllers.layers import LayerController
 from spikewright.engine.controllers.population import PopulationController
+from spikewright.engine.layers.threads import chunks
 from spikewright.engine.network import Population
 from spikewright.engine.population import rows as row_kernel
 from spikewright.engine.population.layout import lay_out
 from spikewright.model.design import Design
+from spikewright.model.encoders import Direct
 from spikewright.model.layers import Sparse
+from spikewright.model.scaling import FEATURE_LIMIT
 from spikewright.model.spaces import not_a_number
 
 Features = NDArray[np.float64]
@@ -99,30 +103,52 @@ def decide_samples(
     share: Sharing = map,
 ) -> NDArray[Any]:
     """As `decide_rows`, for all samples of these recordings, end to end. Each starts from rest."""
-    design, places = population.design, np.cumsum(lengths) - lengths
-    kind = float if graded or design.actions.kind == "continuous" else np.intp
-    choices = (design.outputs // design.group,) * graded
-    found = np.zeros((len(population), *choices, lengths.sum()), kind)
-    # A batch lasts as long as its longest, so it holds none that is under half as long.
-    order = np.argsort(lengths, kind="stable")
-    alike = np.split(order, np.flatnonzero(np.diff(np.frexp(lengths[order])[1])) + 1)
-    jobs = [
-        own[n:][:_RECORDINGS_PER_JOB]
-        for own in alike
-        for n in range(0, len(own), _RECORDINGS_PER_JOB)
-    ]
+    actions = population.design.actions
+    recordings = [features[start:][:length] for start, length in zip(starts, lengths, strict=True)]
 
-    def work(own: NDArray[np.intp]) -> None:
-        controller, last = LayerController(population, len(own), record=False), lengths[own] - 1
-        for member in range(len(population)):
-            controller.reset(member=member)
-            for step in range(last.max() + 1):
-                answers = controller.act(features[starts[own] + np.minimum(step, last)])
-                answers, going = controller.evidence() if graded else answers, step <= last
-                found[member][..., places[own[going]] + step] = answers[..., going]
+    def decide(member: int) -> NDArray[Any]:
+        values = np.concatenate(read_recordings(population, recordings, member, share))
+        if graded:
+            return values.T.astype(float)
+        return values.argmax(axis=1) if actions.kind == "discrete" else actions.at(values)[:, 0]
 
-    list(share(work, jobs))
-    return np.asarray(found)
+    return np.array(list(map(decide, range(len(population)))))
+
+
+def read_recordings(
+    population: Population, recordings: Sequence[Features], member: int = 0, share: Sharing = map
+) -> list[NDArray[np.float32]]:
+    """For each recording[step, feature], from rest, a streaming agent's readout[step, output].
+
+    That is what its decoder would be given if the agent took the samples one at a time.
+    """
+    design, (scaling, network) = population.design, population.member(member)
+    is_direct = isinstance(design.encoder, Direct) and not design.picture
+    if not (is_direct and design.carry_state and design.window == design.frames.stack == 1):
+        raise SpikewrightError(
+            "whole recordings need the direct encoder, a window of 1 and carry_state; use act"
+        )
+
+    def scaled(number: int) -> NDArray[np.float32]:
+        features = np.asarray(recordings[number], float)
+        if features.shape[1:] != scaling.center.shape:
+            raise SpikewrightError(
+                f"recording {number} has the shape {list(features.shape)}; "
+                f"give [steps, {len(scaling.center)}]"
+            )
+        if np.isnan(features).any():
+            step, feature = np.argwhere(np.isnan(features))[0]
+            raise SpikewrightError(
+                f"recording {number} has NaN in step {step}, feature {feature}; fill it in"
+            )
+        values = (features - scaling.center) * scaling.gain
+        return np.asarray(values.clip(-FEATURE_LIMIT, FEATURE_LIMIT), np.float32)
+
+    def work(span: slice) -> list[NDArray[np.float32]]:
+        return network.simulate_each([scaled(number) for number in range(span.start, span.stop)])
+
+    parts = share(work, chunks(len(recordings), _RECORDINGS_PER_JOB))
+    return [each for part in parts for each in part]
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

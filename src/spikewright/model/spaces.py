@@ -213,6 +213,11 @@ class Actions(Settings):
             return lambda: shaped.astype(dtype, "C")
         return lambda: np.rint(shaped).astype(dtype, "C")
 
+    def at(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """The decision[..., entry] between the bounds, which lie at the values -1 and 1."""
+        low, high = np.array([self.low, self.high])
+        return np.asarray(np.clip((low + high) / 2 + (high - low) / 2 * values, low, high))
+
     def sample(self, rng: np.random.Generator) -> NDArray[np.float64]:
         """A uniformly random decision."""
         if self.counts:
