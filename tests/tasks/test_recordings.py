@@ -86,6 +86,19 @@ def test_a_temperature_named_t_stays_a_channel_and_an_uneven_time_can_be_named()
     assert np.array_equal(data.features, table[["x", "y", "t"]].map(lambda v: float(repr(v))))
 
 
+def test_a_ramp_is_a_channel_and_a_clock_may_jitter():
+    table = clips(charge=lambda own: own.time * 3)
+    assert recorded(table).observations.table.features == ["x", "y", "charge"]
+    table = table.assign(charge=-table.charge, time=table.time + table.x / 300)
+    schema = recorded(table.rename(columns={"time": "uhr"})).observations.table
+    assert (schema.features, schema.recording.time) == (["x", "y", "charge"], "uhr")
+
+
+def test_samples_that_would_be_split_row_by_row_get_a_warning():
+    with pytest.warns(UserWarning, match="starts anew .* --recording clip"):
+        task_for(clips())
+
+
 def test_interleaved_rows_need_no_time():
     table = clips()
     mixed = table.sort_values("time", kind="stable").drop(columns="time")
@@ -249,6 +262,7 @@ def test_evaluate_knows_recordings_that_were_saved_with_fewer_digits():
     assert sw.evaluate(agent, env=table.round(5)).seen == 48
 
 
+@pytest.mark.filterwarnings("ignore:kept the rows")
 def test_a_column_that_names_each_recording_is_no_channel():
     with pytest.warns(UserWarning, match="left out 'source'"):
         task = recorded(clips(source=lambda own: own["clip"].map("run {}.wav".format)))

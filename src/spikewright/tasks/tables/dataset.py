@@ -25,7 +25,7 @@ from spikewright.tasks.tables import seen
 from spikewright.tasks.tables.features import Reading, features_of, learn, read_columns
 from spikewright.tasks.tables.labels import Targets, known_targets, read_targets
 from spikewright.tasks.tables.reading import read
-from spikewright.tasks.tables.recordings import Recordings
+from spikewright.tasks.tables.recordings import Recordings, report_unnamed
 from spikewright.tasks.tables.sheet import Rows, Sheet, from_frame, is_text, listed, positions
 from spikewright.tasks.tables.splits import (
     Hashes,
@@ -108,6 +108,8 @@ class Dataset:
                 _report_crossed(name, weights[name])
                 del groups[name]
             _require_enough(sets, splits, classes, labels, list(groups), options)
+        if not (recordings or groups):
+            report_unnamed(sheet, place, options.decimal)
         columns, features = learn(readings, cases.whole(splits.train), sheet.origin)
         schema = Schema(
             columns=columns,

@@ -5,6 +5,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
@@ -53,10 +54,10 @@ def read_targets(
         _leave_out(sheet, place, gaps)
         return _targets(sheet, place, options, is_told, len(sheet)), None
     recordings, filled = recordings.labelled(place, gaps)
-    changes = recordings.changes(Categories(sheet.columns[place], False).codes)
-    targets = _targets(
-        sheet, place, options, is_told, len(sheet) if len(changes) else len(recordings.lengths)
-    )
+    cells = sheet.columns[place]
+    is_steady = not len(recordings.changes(np.asarray(pc.index_in(cells, pc.unique(cells)))))
+    cases = len(recordings.lengths) if is_steady else len(sheet)
+    targets = _targets(sheet, place, options, is_told, cases)
     per_sample = recordings.is_per_sample(place, targets.values, filled, options.target_per)
     recordings.columns = recordings.columns.model_copy(update={"per_sample": per_sample})
     return targets, recordings
@@ -95,9 +96,8 @@ def _unlabelled(sheet: Sheet, target: int, form: Format, words_are_gaps: bool) -
     # "NA" may well be a label, unless the others are numbers, and "none" even then.
     values, words = Numbers(sheet, form.decimal or ".").read(target)
     is_text_label = bool(words.any() or np.isnan(values).all())
-    if not is_text_label and is_text(cells):
-        keys = Categories(cells, False).keys
-        is_text_label = "none" in keys and len(keys) <= MAX_CHOICES
+    if not is_text_label and is_text(cells) and len(pc.unique(cells)) <= MAX_CHOICES:
+        is_text_label = "none" in Categories(cells, False).keys
     unlabelled = is_empty(cells) if is_text_label else is_missing(cells)
     if words_are_gaps and not np.isnan(values).all():
         unlabelled = np.isnan(values)
@@ -119,20 +119,21 @@ def _leave_out(sheet: Sheet, target: int, unlabelled: NDArray[np.bool_]) -> None
 
 
 def _targets(sheet: Sheet, target: int, options: Table, is_number: bool, cases: int) -> Targets:
-    categories = check_case(
-        Categories(sheet.columns[target], options.match_case), sheet, target, options
-    )
-    count, name = len(categories.keys), sheet.names[target]
+    values, words = Numbers(sheet, options.decimal or ".").read(target)
+    is_whole, is_numeric = (values == np.rint(values))[~words].all(), 2 * words.sum() < len(words)
+    is_told = target in map(sheet.require, options.categorical)
+    if is_numeric and not is_told and len(np.unique(values)) > MAX_CHOICES:  # Too many to spell.
+        return _numbers(sheet, target, options, is_number)
+    merged, name = Categories(sheet.columns[target], options.match_case), sheet.names[target]
+    categories = check_case(merged, sheet, target, options)
+    count = len(categories.keys)
     if count == 1:
         raise SpikewrightError(
             f"every row's {name!r} is {categories.spellings[0][0]!r:.60}; "
             + ("a regression needs two values" if is_number else "a classifier needs two classes")
             + " or more"
         )
-    values, words = Numbers(sheet, options.decimal or ".").read(target)
-    is_whole, is_numeric = (values == np.rint(values))[~words].all(), 2 * words.sum() < len(words)
     most = (_WHOLE_CLASSES if is_whole else _FRACTIONAL_CLASSES) if is_numeric else MAX_CHOICES
-    is_told = target in map(sheet.require, options.categorical)
     are_many = not is_told and count > min(most, max(3, cases / 2))
     if is_number or (are_many and is_numeric):
         return _numbers(sheet, target, options, is_number)

@@ -4,10 +4,12 @@ import dataclasses
 import shlex
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
@@ -40,7 +42,7 @@ class Recordings:
     def find(cls, sheet: Sheet, target: int, options: Table) -> Self:
         """In a table to learn from."""
         assert options.recording is not None
-        own, numbers = sheet.require(options.recording), Numbers(sheet, options.decimal)
+        own = sheet.require(options.recording)
         time = None if options.time is None else sheet.require(options.time)
         if len({target, own, time}) < 3:
             raise SpikewrightError("the target, the recording and the time need a column each")
@@ -53,7 +55,7 @@ class Recordings:
             named = {p for p in named if not times.is_named_as_time(sheet.names[p])}
             within = _parting(sheet, own, sorted(named - {target, time, *numeric}), len(sheet) / 2)
         codes = _codes(sheet, [*within, own])
-        found = times.candidates(sheet, numbers, codes, {target, own, *within, *told})
+        found = times.candidates(sheet, options.decimal, codes, {target, own, *within, *told})
         if time is None:
             time = _best_time(found, codes, set(map(sheet.require, options.ignore)))
         if guessed := [sheet.names[p] for p in found if not times.is_named_as_time(sheet.names[p])]:
@@ -171,7 +173,7 @@ class Recordings:
 
     def changes(self, targets: NDArray[Any]) -> Rows:
         """The rows whose target is not that of the sample before."""
-        return np.setdiff1d(np.flatnonzero(targets[1:] != targets[:-1]) + 1, self.starts)
+        return self._within(targets[1:] != targets[:-1])
 
     def is_per_sample(
         self, target: int, targets: NDArray[Any], filled: NDArray[np.bool_], told: str | None
@@ -202,10 +204,15 @@ class Recordings:
             )
         return per_sample
 
+    def _within(self, differs: NDArray[np.bool_]) -> Rows:
+        """The rows that differ so from the one before, unless they start a recording."""
+        differs[self.starts[1:] - 1] = False
+        return np.flatnonzero(differs) + 1
+
     @property
     def _breaks(self) -> Rows:
         """The rows at which a recording goes on after rows of others."""
-        return np.setdiff1d(np.flatnonzero(np.diff(self.places) != 1) + 1, self.starts)
+        return self._within(np.diff(self.places) != 1)
 
     @property
     def _has_blocks(self) -> bool:
@@ -237,6 +244,27 @@ class Recordings:
                 f"{sheet.rows[row + 1]} of {sheet.origin}; remove one, train in the rows' own "
                 f"order with {ignore}, or {_OR_GROUP}"
             )
+
+
+def report_unnamed(sheet: Sheet, target: int, decimal: str | None) -> None:
+    """Warn if a table that is split row by row has a time that starts anew with each id."""
+    for time in (p for p, name in enumerate(sheet.names) if times.is_named_as_time(name)):
+        with suppress(SpikewrightError):
+            if (moments := times.values_of(sheet, Numbers(sheet, decimal), time)) is None:
+                continue
+            ends = np.flatnonzero(~(np.diff(moments) > 0))
+            if not 4 <= len(ends) <= len(sheet) / _BLOCK:
+                continue
+            for place, cells in enumerate(sheet.columns):
+                changes = pc.indices_nonzero(pc.not_equal(cells[1:], cells[:-1]))
+                if place != target and np.array_equal(changes, ends):
+                    warnings.warn(
+                        f"{sheet.names[time]!r} starts anew with each {sheet.names[place]!r}, so "
+                        "the rows may be samples, whose neighbours would give the test away; if so "
+                        f"add --recording {shlex.quote(sheet.names[place])}",
+                        stacklevel=1,
+                    )
+                    return
 
 
 def _codes(sheet: Sheet, places: Sequence[int]) -> Rows:

@@ -85,7 +85,7 @@ class Sheet:
                 self.columns[place] = cells.filter(rows)
 
     def take(self, order: Rows) -> None:
-        if (np.diff(order) != 1).any():
+        if not np.array_equal(order, np.arange(len(self))):
             self.rows = self.rows[order]
             for place, cells in enumerate(self.columns):
                 self.columns[place] = cells.take(order)

@@ -1,5 +1,6 @@
 """The column that puts a recording's samples in order."""
 
+import dataclasses
 import re
 from collections.abc import Collection
 
@@ -29,21 +30,22 @@ def is_named_as_time(name: str) -> bool:
 
 
 def candidates(
-    sheet: Sheet, numbers: Numbers, recordings: Rows, taken: Collection[int]
+    sheet: Sheet, decimal: str | None, recordings: Rows, taken: Collection[int]
 ) -> dict[int, Floats]:
     """By place, the values of the columns that are named as times, or else tick as they do."""
+    numbers = Numbers(sheet, decimal)
     places = [place for place in range(len(sheet.names)) if place not in taken]
     named = {p: values_of(sheet, numbers, p) for p in places if is_named_as_time(sheet.names[p])}
     found = {place: own for place, own in named.items() if own is not None}
     judged = np.cumsum(sizes := np.bincount(recordings)) - sizes < _JUDGED_ROWS
-    rows = np.flatnonzero(judged[recordings])
-    for place in places:
-        is_brief = _BRIEF_NAMES.fullmatch(_words(sheet.names[place]))
-        if place in named or (own := values_of(sheet, numbers, place)) is None:
-            continue
-        in_order = steps(own[rows], recordings[rows], by_value=False)
-        rises = is_brief and len(in_order) and np.mean(in_order > 0) > 0.9
-        if rises or _is_even(steps(own[rows], recordings[rows]), 2 if is_brief else FEW):
+    rows, has_time = np.flatnonzero(judged[recordings]), bool(found)
+    first = dataclasses.replace(sheet, columns=list(sheet.columns))
+    first.take(rows)
+    for place in (place for place in places if place not in named):
+        own = values_of(first, Numbers(first, decimal), place)
+        is_brief = bool(_BRIEF_NAMES.fullmatch(_words(sheet.names[place])))
+        ticks = own is not None and _ticks(own, recordings[rows], is_brief, has_time)
+        if ticks and (own := values_of(sheet, numbers, place)) is not None:
             found[place] = own
     return found
 
@@ -109,11 +111,17 @@ def _moments(sheet: Sheet, cells: Cells) -> Floats | None:
     return np.asarray(((days * 24 + hours) * 60 + minutes) * 60 + seconds + fraction)
 
 
-def _is_even(steps: Floats, least: int) -> bool:
-    steps = steps[np.isfinite(steps)]
-    if len(steps) < least or (usual := np.median(steps)) <= 0:
+def _ticks(values: Floats, recordings: Rows, is_hinted: bool, has_time: bool) -> bool:
+    """Whether it advances as a clock does. Beside a time, any but a counter is a measurement."""
+    given, ordered = (steps(values, recordings, by_value) for by_value in (False, True))
+    ordered = ordered[np.isfinite(ordered)]
+    if len(ordered) < (2 if is_hinted else FEW) or (usual := np.median(ordered)) <= 0:
         return False
-    return bool(np.mean(np.abs(steps - usual) < usual / 4) > 0.9)
+    if not is_hinted and ((has_time and usual != 1) or np.mean(given < 0) > 0.9):
+        return False
+    rises = np.mean(given > 0) > 0.98
+    slack = (np.inf if is_hinted else 0.6) if rises else 0.25
+    return bool(np.mean(np.abs(ordered - usual) < slack * usual) > 0.9)
 
 
 def _words(name: str) -> str:
