@@ -21,7 +21,7 @@ from spikewright.model.encoders import Encoder
 from spikewright.model.neurons import Neuron
 from spikewright.model.schema import Table
 from spikewright.tasks.tables.dataset import Dataset
-from spikewright.tasks.tables.sheet import from_frame
+from spikewright.tasks.tables.sheet import from_frame, is_missing
 from spikewright.training.experiment import revise
 from spikewright.training.methods import NEAT
 from spikewright.training.train import fit
@@ -113,11 +113,22 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self, "agent_")
+        columns = self.agent_.schema.columns
         if self._by_name and hasattr(X, "columns"):
-            return validate_data(self, X, reset=False, skip_check_array=True)
-        if any(column.categories for column in self.agent_.schema.columns):
+            X = validate_data(self, X, reset=False, skip_check_array=True)
+            gaps = list(map(is_missing, from_frame(X).columns))
+        elif any(column.categories for column in columns):
             raise SpikewrightError("it was fitted to a data frame with categories; give it one too")
-        return validate_data(self, X, reset=False, **_NUMBERS)
+        else:
+            X = validate_data(self, X, reset=False, **_NUMBERS)
+            gaps = list(np.isnan(X.T))
+        for column, own in zip(columns, gaps, strict=True):
+            # One row may be a fold that holds the table's only gap.
+            if len(own) > 1 and own.all() and not column.expects_gaps(len(own)):
+                raise SpikewrightError(
+                    f"the column {column.name!r} is empty throughout; fill it in, or fit without it"
+                )
+        return X
 
 
 def _is_numeric(X: Any) -> bool:

@@ -14,6 +14,7 @@ from toys import Side, Sign, brief, quick
 import spikewright as sw
 from spikewright.agents import file as agent_file
 from spikewright.core import storage
+from spikewright.tasks.paths import shareable
 
 
 def test_a_loaded_agent_balances_the_pole_in_a_users_own_loop(pole_run):
@@ -139,6 +140,13 @@ def test_an_agent_names_no_local_folder_and_still_finds_its_table(tmp_path, monk
         assert b"alice" not in file.read_bytes()
         assert tmp_path.name.encode() not in file.read_bytes()
         assert sw.evaluate(file).score == sw.Run(tmp_path / "moved").score
+
+
+def test_an_agent_names_no_route_that_passes_the_root(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    frame().to_csv("t.csv", index=False)
+    source = sw.train("t.csv", quick(generations=1), target="kind").agent.source
+    assert shareable(source, Path("/elsewhere/agents")).task == "t.csv"
 
 
 def test_a_file_among_an_environments_arguments_is_kept_out_too(tmp_path):

@@ -15,7 +15,7 @@ from spikewright.agents.activity import task_of
 from spikewright.sklearn import SpikingClassifier
 from spikewright.tasks.tables.dataset import Dataset, Splits
 
-pytestmark = pytest.mark.filterwarnings("ignore:(left out|kept the rows)")
+pytestmark = pytest.mark.filterwarnings("ignore:(left out|kept the rows|the rows of each)")
 
 
 def pumps(count=40, rows=8, noise=0.1, sensors=30):
@@ -179,3 +179,132 @@ def test_runs_of_the_first_release_keep_their_split_and_columns():
     assert sw.evaluate(old, env="moved.csv").confusion == old.progress.classification.confusion
     with pytest.warns(UserWarning, match="no record of its rows"):
         assert sw.evaluate(old, env="reversed.csv").seen == "unknown"
+
+
+def tossed(values, rows=600):
+    """Each value has the toss of a coin for its label, and the other columns are noise."""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(len(values), size=rows)
+    state = rng.permutation(np.resize(["ok", "worn"], len(values)))[codes]
+    table = pd.DataFrame(rng.normal(size=(rows, 2)).round(3), columns=["a", "b"])
+    return table.assign(state=state), np.array(values)[codes]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("bearing", range(360)),
+        ("engine", ["V6", "V8", "I4", "I6", "V12", "I3"]),
+        ("subject", ["".join(each) for each in itertools.permutations("math", 2)]),
+        ("icd10", [f"E{n}" for n in range(10, 35)]),
+        ("patient", ["inpatient", "outpatient", "emergency"]),
+        ("education_id", range(6)),
+    ],
+)
+def test_a_column_whose_rows_share_only_the_label_is_a_feature(name, values):
+    table, cells = tossed(values)
+    assert name in read(table.assign(**{name: cells})).schema.names
+
+
+def test_whole_numbers_that_other_columns_follow_are_a_measurement():
+    rng = np.random.default_rng(0)
+    dose = rng.integers(12, size=600)
+    table = pd.DataFrame(dose[:, None] + rng.normal(0, 0.05, (600, 4))).add_prefix("s")
+    assert "dose" in read(table.assign(dose=dose, state=dose > 5)).schema.names
+
+
+@pytest.mark.parametrize(("name", "count"), [("mouse", 20), ("PID", 30), ("subject", 8)])
+def test_a_group_is_found_in_any_order_and_with_stray_labels(name, count):
+    (table, pump), rng = pumps(count, 25), np.random.default_rng(1)
+    table[name] = rng.permutation(9000)[pump]
+    table.loc[::50, "state"] = "ok"
+    order = rng.permutation(len(pump))
+    data = read(table.iloc[order])
+    assert data.schema.groups == (name,)
+    assert are_apart(data.splits, pump[order])
+
+
+def test_a_name_of_kinds_needs_near_copies_to_be_a_group():
+    for noise, groups in (1, ()), (0.1, ("model",)):
+        table, pump = pumps(noise=noise)
+        assert read(table.assign(model=[f"M{n}" for n in pump])).schema.groups == groups
+
+
+def test_what_a_group_has_throughout_stays_a_feature():
+    table, pump = pumps()
+    data = read(table.assign(age=np.random.default_rng(1).integers(20, 80, 40)[pump], rig=pump))
+    assert (data.schema.groups, data.schema.names[-1]) == (("rig",), "age")
+
+
+def test_where_the_rows_cannot_tell_both_cures_are_named():
+    table, pump = pumps(16, 25, noise=0.7)
+    table["motor"] = [f"M{n}" for n in pump]
+    with pytest.raises(sw.SpikewrightError, match=r"--group motor.*table\.categorical=motor"):
+        read(table)
+    assert "motor" in read(table, categorical="motor").schema.names
+    for cure in "group", "ignore":
+        assert are_apart(read(table, **{cure: "motor"}).splits, pump)
+    table, cells = tossed([f"P{n}" for n in range(12)])
+    with pytest.raises(sw.SpikewrightError, match="--group patient_id"):
+        read(table.assign(patient_id=cells))
+
+
+def test_of_crossed_identifiers_the_one_that_gives_the_label_away_leads():
+    table, pump = pumps(40, 15, noise=0.5)
+    table = table.assign(patient_id=pump, trial=np.arange(600) % 15, device_id=np.arange(600) % 12)
+    with pytest.warns(UserWarning, match="each 'device_id' cross other groups"):
+        assert are_apart(read(table).splits, pump)
+
+
+@pytest.mark.parametrize("sensors", [5, 30])
+@pytest.mark.parametrize("has_stamp", [False, True])
+def test_near_copies_stay_together(sensors, has_stamp):
+    (table, pump), rng = pumps(60, 4, 0, sensors), np.random.default_rng(1)
+    if has_stamp:
+        table["stamp"] = rng.uniform(0, 1e5, 240)
+    else:
+        table.iloc[:, :sensors] += rng.normal(0, 0.001, (240, sensors))
+    assert are_apart(read(table).splits, pump)
+
+
+def test_an_identifier_that_says_nothing_does_not_part_copies():
+    table, pump = pumps(60, 4, 0)
+    assert are_apart(read(table.assign(device_id=np.arange(240) % 13)).splits, pump)
+
+
+def test_crossed_identifiers_that_both_give_the_label_away_are_asked_about():
+    (table, pump), rng = pumps(40, 20), np.random.default_rng(1)
+    rig = 2 * rng.integers(11, size=800) + (table["state"] == "ok")
+    table = table.join(pd.DataFrame(rng.normal(size=(22, 30))[rig]).add_prefix("r"))
+    with pytest.raises(sw.SpikewrightError, match=r"cross other groups.*--group"):
+        read(table.assign(patient_id=pump, device_id=rig))
+
+
+def test_a_few_kinds_of_row_are_learned_whole():
+    kind = np.arange(600) % 6
+    table = pd.DataFrame({"city": [*"ABCDEF"] * 100, "land": [*"PQRSTU"] * 100, "state": kind % 2})
+    assert set(kind[read(table).splits.train]) == set(kind)
+
+
+def test_evaluate_scores_new_rows_that_equal_old_ones_by_chance():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.integers(18, 80, 1500), "sex": rng.choice([*"mf"], 1500)})
+    table["state"] = table["age"] > 50
+    table[:1000].to_csv("t.csv", index=False)
+    run = sw.train("t.csv", BRIEF, target="state")
+    table[1000:].to_csv("new.csv", index=False)
+    table[:1000].sort_values("age").to_csv("sorted.csv", index=False)
+    assert sw.evaluate(run, env="new.csv").seen == 0
+    assert sw.evaluate(run, env="sorted.csv").seen == 800
+
+
+@pytest.mark.parametrize("columns", [2, 40])
+def test_evaluate_knows_its_rows_with_fewer_digits(columns):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, columns))).add_prefix("s")
+    table["state"] = ["ok", "worn"] * 200
+    table[:200].to_csv("t.csv", index=False)
+    run = sw.train("t.csv", BRIEF, target="state")
+    Path("t.csv").unlink()
+    table.to_csv("short.csv", float_format="%.5f")
+    table.astype(dict.fromkeys(table.columns[:-1], "float32")).to_parquet("short.parquet")
+    assert [sw.evaluate(run, env=file).seen for file in ("short.csv", "short.parquet")] == [160] * 2

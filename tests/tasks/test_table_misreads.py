@@ -1,7 +1,10 @@
 """A table is read rightly, or refused with a cure."""
 
+import dataclasses
+import shutil
 import zipfile
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -10,6 +13,9 @@ import pytest
 from support.tables import BRIEF, CASES, read, written
 
 import spikewright as sw
+from spikewright.model.calibration import Calibration
+from spikewright.model.schema import Column
+from spikewright.sklearn import SpikingClassifier
 from spikewright.tasks.tables import sheet
 from spikewright.tasks.tables.dataset import features_in
 
@@ -267,3 +273,69 @@ def test_work_grows_in_line_with_the_columns(monkeypatch):
         return len(calls)
 
     assert work(400) < 5 * work(100)
+
+
+@pytest.mark.parametrize(("form", "cell"), [("{},5", "4.100"), ("{}.5", "4,100")])
+def test_the_reading_within_the_range_of_training_is_taken(form, cell):
+    assert new(trained(series(form)), cell) == [4.1]
+
+
+def test_a_header_of_numbers_is_no_row():
+    rows = [f"{n * 0.37:.2f},{n % 5},{n % 2}" for n in range(60)]
+    text = "\n".join([",0,1,2", *(f"{n},{row}" for n, row in enumerate(rows))])
+    with pytest.warns(UserWarning, match="left out"):
+        assert read(written(text), "2").schema.labels == ("0", "1")
+    file = written("\n".join(["10,20,3", *rows]))
+    with pytest.raises(sw.SpikewrightError, match=r"header=yes.*header=no"):
+        read(file, "3")
+    assert len(read(file, "3", header=True).classes) == 60
+
+
+def test_a_failed_lookup_is_no_gap():
+    workbook(["x"], [3], ["#N/A"])
+    for file in "new.xlsx", written("x\n3\n#N/A", "new.csv"):
+        with pytest.raises(sw.SpikewrightError, match="the error #N/A"):
+            features_in(file, trained(series("{}")), None)
+
+
+def test_a_lone_row_has_a_gap_only_where_training_had_some():
+    rows, file = "x,y,kind\n" + "1.5,2,a\n2.5,3,b\n" * 20, written("x,y\n,2", "new.csv")
+    with pytest.raises(sw.SpikewrightError, match="'x' is empty"):
+        features_in(file, read(written(rows)).schema, None)
+    assert len(features_in(file, read(written(rows + ",2,a\n" * 5)).schema, None)) == 1
+
+
+@pytest.mark.parametrize("more", [{}, {"colour": "red"}])
+def test_the_estimator_refuses_an_empty_column(more):
+    X = pd.DataFrame({"x": np.arange(20.0), "y": 1.0, **more})
+    model = SpikingClassifier(generations=1, population=8).fit(X, X["x"] > 9)
+    with pytest.raises(sw.SpikewrightError, match="'x' is empty throughout"):
+        model.predict(X.assign(x=np.nan))
+
+
+def test_litres_and_powers_are_units():
+    assert new(trained(series("{} mL")), "2 ml") == [2]
+    assert new(trained(series("{}.5 m3/h")), "2 m³/h", "3 m3/h") == [2, 3]
+    for form, cell in ("{} mL", "2 ML"), ("{} m2", "2 m3"), ("{} m2", "2 m"):
+        with pytest.raises(sw.SpikewrightError, match="where training had"):
+            new(trained(series(form)), cell)
+
+
+def test_initials_merge_in_any_case():
+    assert trained([*"YYNNyynn"] * 10).columns[0].categories == ("N", "Y")
+
+
+def test_an_agent_with_no_record_of_its_units_learns_them_from_its_table():
+    shutil.copy(CASES / "units.csv", ".")
+    agent = sw.train("units.csv", BRIEF, target="state", table=sw.Table(edition=1)).agent
+    columns = [Column(name=own.name, fill=own.fill) for own in agent.schema.columns]
+    table = agent.schema.model_copy(update={"columns": tuple(columns)})
+    seen = agent.design.observations.model_copy(update={"table": table})
+    design = agent.design.model_copy(update={"observations": seen})
+    old = dataclasses.replace(agent, design=design, seen_rows=None).calibrated(Calibration())
+    with pytest.raises(sw.SpikewrightError, match="'g' where training had 'kg'"):
+        sw.predict(old, CASES / "units-new.csv")
+    assert np.allclose(sw.predict(old, "units.csv").probabilities, agent.predict_proba("units.csv"))
+    Path("units.csv").unlink()
+    with pytest.warns(UserWarning, match="no record of the unit.*train it again"):
+        sw.predict(old, CASES / "units-new.csv")

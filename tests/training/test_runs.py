@@ -215,7 +215,9 @@ def test_without_a_record_of_the_environment_the_champion_is_scored_again(champi
     with storage.unpack(file := Path("run/checkpoint.safetensors"), "checkpoint", 2) as saved:
         del saved[0]["behaviour"]
     file.write_bytes(storage.pack("checkpoint", 1, *saved))
-    assert sw.resume("run", env=lambda: pole(reward=0.01), threads=1).progress.champion_score < 1
+    with pytest.raises(sw.SpikewrightError, match="champion's score"):
+        sw.resume("run", env=lambda: pole(reward=0.01), threads=1)
+    assert sw.resume("run", env=lambda: pole(reward=0.8), threads=1).progress.champion_score < 50
 
 
 @pytest.mark.filterwarnings("ignore:the environment does not repeat")

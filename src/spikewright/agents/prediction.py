@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agents.agent import AgentLike, loaded
+from spikewright.agents.rows import up_to_date
 from spikewright.core.spreadsheet import write_csv
 from spikewright.model.schema import Format
 
@@ -45,7 +46,7 @@ def predict(agent: AgentLike, table: Any, *, keep: Sequence[str] = (), **form: A
     from spikewright.tasks.tables import dataset
     from spikewright.tasks.tables.sheet import as_text
 
-    agent, written = loaded(agent), Format(**form)
+    agent, written = up_to_date(loaded(agent)), Format(**form)
     schema = agent.schema
     sheet = dataset.sheet_for(table, schema, written, agent.source.table)
     places = [sheet.require(name) for name in ([keep] if isinstance(keep, str) else keep)]

@@ -1,5 +1,6 @@
 """A classifier's scores on another table than that of training."""
 
+import dataclasses
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format
 from spikewright.tasks.scores import Classification, Confusion
-from spikewright.tasks.table import stored_options
+from spikewright.tasks.table import TableTask, stored_options
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 
 def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Classification:
     """On the labelled rows that it has not seen. Of the table of training, those are the test's."""
-    from spikewright.tasks.tables import dataset
+    from spikewright.tasks.tables import dataset, splits
 
+    agent = up_to_date(agent)
     schema, options, seen = agent.schema, stored_options(agent.source), agent.seen_rows
     if own := _as_trained_on(agent, table, form):
         features, truth, rows = own.features, own.classes, own.splits.test
@@ -27,9 +29,12 @@ def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Cla
         if dataset.digest(features, truth) == schema.digest:
             rows = dataset.Splits.of(truth, options.test_share, 0, schema.split_seed).test
         else:
-            if seen is None and (own := _as_trained_on(agent, agent.source.task, Format())):
-                seen = own.seen
-            rows = np.flatnonzero(~np.isin(hashes, () if seen is None else seen).any(axis=0))
+            known = np.zeros(0, np.uint64) if seen is None else seen
+            # Where new rows equal old ones, only a table that holds all the old ones repeats them.
+            is_seen = np.isin(splits.counted_hashes(features, truth), known)
+            if is_seen.sum() < len(known):
+                is_seen = np.asarray(np.isin(hashes, known).any(axis=0))
+            rows = np.flatnonzero(~is_seen)
     if all_rows:
         rows = np.arange(len(truth))
     elif not len(rows):
@@ -48,6 +53,17 @@ def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Cla
         )
     confusion = Confusion.of(truth[rows], agent.classify(features[rows]), len(schema.labels))
     return Classification(labels=schema.labels, confusion=confusion, seen=left_out)
+
+
+def up_to_date(agent: Agent) -> Agent:
+    """With what format 1 did not record, if its table is still there and unchanged."""
+    source = agent.source
+    if agent.seen_rows is not None or not (data := _as_trained_on(agent, source.task, Format())):
+        return agent
+    task = TableTask(source, data)
+    design = agent.design.model_copy(update={"observations": task.observations})
+    agent = dataclasses.replace(agent, design=design, seen_rows=data.seen)
+    return agent.calibrated(task.calibrate(agent.population))
 
 
 def _as_trained_on(agent: Agent, table: Any, form: Format) -> "Dataset | None":

@@ -64,7 +64,7 @@ class Table(Format):
     group: str | None = Field(None, coerce_numbers_to_str=True)
     """A column whose equal cells keep their rows in one split. By default, any identifier."""
     keep_together: bool = True
-    """Whether equal rows, and the rows of a repeated identifier, stay in one split."""
+    """Whether copies of a row, and the rows of a repeated identifier, stay in one split."""
     match_case: bool = False
     """Whether labels and categories that differ only in letter case are different."""
     merge_case: bool = False
@@ -96,6 +96,8 @@ class Column(Settings):
     categories: tuple[str, ...] = ()
     fill: float = 0.0
     """What stands in for an empty cell among numbers."""
+    span: tuple[float, float] = (0.0, 0.0)
+    """The least and the greatest number in training."""
     decimal: Literal[".", ","] | None = None
     """The mark in training, if any cell showed it."""
     unit: str | None = None
@@ -115,6 +117,10 @@ class Column(Settings):
     @property
     def _meaning(self) -> tuple[Any, ...]:
         return self.name, self.categories, self.fill
+
+    def expects_gaps(self, rows: int) -> bool:
+        """Whether training makes it likely that so many cells are all empty."""
+        return "" in self.categories or self.gaps**rows > 0.05 * (rows > 1)
 
     @property
     def size(self) -> int:

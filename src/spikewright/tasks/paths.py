@@ -59,7 +59,7 @@ def _route(path: Path, folder: Path) -> str:
     folder, home = folder.resolve(), user_path("~").resolve()
     if path.is_relative_to(home) and not folder.is_relative_to(home):
         route = "~" / path.relative_to(home)
-    elif path.drive == folder.drive:
+    elif path.parts[:2] == folder.parts[:2]:  # Or the route would spell out the whole path.
         route = Path(os.path.relpath(path, folder))
     else:
         return path.name

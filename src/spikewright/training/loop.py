@@ -86,7 +86,7 @@ class Loop:
         if not saved.stopped:
             writer.restore(self.trainer)
         selection.champion, selection.score = checkpoint.champion, saved.champion_score
-        selection.episodes = saved.validation_episodes
+        selection.episodes, selection.best = saved.validation_episodes, saved.best_score
         if now := self.behaviour:
             self.behaviour = checkpoint.behaviour or now
             if change := now.change_from(self.behaviour):
@@ -144,6 +144,6 @@ class Loop:
         """Change the progress, with the champion's score and the time that has passed."""
         began, self._clock = self._clock, time.perf_counter()
         changes["seconds"] = self.progress.seconds + self._clock - began
-        changes["champion_score"] = self.selection.score
+        changes |= {"champion_score": self.selection.score, "best_score": self.selection.best}
         changes["validation_episodes"] = self.selection.episodes
         self.progress = self.progress.model_copy(update=changes)

@@ -20,6 +20,8 @@ class Selection:
         self.champion: Agent | None = None
         self.score: float | None = None
         """The champion's."""
+        self.best: float | None = None
+        """Of any champion so far."""
         self.episodes = 0
         """Played for validation so far."""
 
@@ -64,9 +66,12 @@ class Selection:
         if self.by_fitness and returns.min() <= old <= returns.max():
             return  # Its own episodes cannot be played again, and it may well be right.
         # Another machine's rounding can at most draw the episodes anew.
-        self.score, noise = float(returns.mean()), 5 * returns.std() / len(returns) ** 0.5
-        has_moved = abs(self.score - old) > noise + abs(old) / 100
-        if seems_unchanged and has_moved and len(returns) >= _SCREENING // 2:
+        self.score = self.best = float(returns.mean())
+        noise = 5 * returns.std() / (1 if self.by_fitness else len(returns)) ** 0.5
+        # With noise that no seed repeats, the old score is also the luckiest of many.
+        allowed = noise + abs(old) / 100 if seems_unchanged else 2 * noise + abs(old) / 2
+        is_telling = len(returns) >= _SCREENING // 2 and (seems_unchanged or returns.any())
+        if is_telling and abs(self.score - old) > allowed:
             raise environment_changed(f"champion's score, {self.score:.4g} and not {old:.4g}")
 
     def _may_reach_target(self, fitness: float | None) -> bool:
@@ -81,9 +86,11 @@ class Selection:
 
     def _challenge(self, score: float, margin: float = 0.0) -> None:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
-        if self.score is None or score + margin >= self.score:
+        # The margin is from the best score, or each champion could be worse than the last.
+        best = max(own for own in (self.best, self.score, score) if own is not None)
+        if score + margin >= best:
             self.champion = dataclasses.replace(self.trainer.agent(), seen_rows=self.task.seen_rows)
-            self.score = score
+            self.score, self.best = score, best
 
 
 def environment_changed(what: str) -> SpikewrightError:

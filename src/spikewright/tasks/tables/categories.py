@@ -17,7 +17,7 @@ from spikewright.tasks.tables.sheet import Cells, Rows, Sheet, as_text, listed, 
 _FLAGS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _STRAY_SHARE, _LEAST_ROWS, _CHANCE = 0.15, 3, 1e-4
 _ALLELES = re.compile(r"(([a-z])/?\2\W?)+", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d]{3}|\b(ok|no|on|up|ja)\b", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d]{3}|\b(ok|no|on|up|ja)\b|^([ynmft]|u[sk])$", re.IGNORECASE)
 
 
 class Categories:

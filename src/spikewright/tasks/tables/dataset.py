@@ -27,12 +27,17 @@ from spikewright.tasks.tables.reading import read
 from spikewright.tasks.tables.sheet import Rows, Sheet, from_frame, is_text, listed, positions
 from spikewright.tasks.tables.splits import (
     Hashes,
+    counted_hashes,
     group_hashes,
-    is_truth_table,
+    near_copies,
+    repeat_by_chance,
+    rounded_hashes,
     row_hashes,
     together,
 )
 from spikewright.tasks.tables.splits import Splits as Splits
+
+_BITS = range(3, 21, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +49,26 @@ class Dataset:
     splits: Splits
     groups: Sequence[Hashes] = ()
     """Each row's identifier, for each of `schema.groups`."""
+    is_exhaustive: bool = False
+    """Whether so few rows are possible that new ones will equal these."""
 
     @cached_property
     def seen(self) -> Hashes:
         """The sorted hashes of the rows for training and validation, and of their groups."""
         rows = np.concatenate([self.splits.train, self.splits.validation])
-        hashes = np.unique([own[rows] for own in (row_hashes(self.features.T), *self.groups)])
+        if self.is_exhaustive:
+            return np.sort(counted_hashes(self.features[rows], self.classes[rows]))
+        exact = row_hashes(self.features.T)
+        # One step finer than the coarsest grid that tells the rows apart.
+        distinct = len(np.unique(exact))
+        for bits in _BITS[:-1]:
+            if (
+                len(np.unique(rounded_hashes(self.features, self.schema, bits)[0]))
+                > 0.999 * distinct
+            ):
+                break
+        rounded = rounded_hashes(self.features, self.schema, bits + _BITS.step)
+        hashes = np.unique([own[rows] for own in (exact, *rounded, *self.groups)])
         return np.asarray(hashes[hashes != 0])
 
     @classmethod
@@ -65,14 +84,17 @@ class Dataset:
             raise SpikewrightError(f"{task} has one row of each class; give it more rows")
         seed = seed if options.split_seed is None else options.split_seed
         readings, places = read_columns(sheet, place, options, classes)
+        weights = {sheet.names[own]: weight for own, weight in places.items()}
         groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
-        # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
-        counts = {name: len(np.unique(own)) for name, own in groups.items()}
-        groups = dict(sorted(groups.items(), key=lambda g: (counts[g[0]] < 10, counts[g[0]])))
-        sets = _sets(readings, list(groups.values()), options)
+        # Of equals the coarsest leads, as patients hold recordings, unless it is too coarse.
+        ranks = {g: (-weights[g], (n := len(np.unique(groups[g]))) < 10, n) for g in groups}
+        groups = dict(sorted(groups.items(), key=lambda group: ranks[group[0]]))
+        sets = _sets(readings, list(groups.values()), options, any(weights.values()))
         splits = Splits.of(classes, options.test_share, options.validation_share, seed, sets)
         if sets is not None:
-            groups = {name: own for name, own in groups.items() if _holds(own, sets)}
+            for name in [name for name, own in groups.items() if not _holds(own, sets)]:
+                _report_crossed(name, weights[name])
+                del groups[name]
             _require_enough(sets, splits, classes, labels, list(groups), options)
         columns, features = learn(readings, splits.train, sheet.origin)
         schema = Schema(
@@ -84,11 +106,12 @@ class Dataset:
             width=0 if sheet.has_header else len(sheet.names),
             split_seed=seed,
         )
+        is_exhaustive = not groups and repeat_by_chance([own.values for own in readings])
         del sheet, readings
         pyarrow.default_memory_pool().release_unused()  # Or it keeps as much as the file's text.
         features = schema.completed(features)
         schema = schema.model_copy(update={"digest": digest(features, classes, sets)})
-        return cls(features, classes, schema, splits, list(groups.values()))
+        return cls(features, classes, schema, splits, list(groups.values()), is_exhaustive)
 
     @classmethod
     def given(
@@ -188,7 +211,8 @@ def labelled_rows(
     features = features_from(sheet, schema, form, usual)
     named = [name for name in schema.groups if sheet.find(name) is not None]
     groups = [_groups(sheet, sheet.require(name), name) for name in named]
-    return features, classes, [row_hashes(features.T), *groups]
+    rounded = [own for bits in _BITS[1:] for own in rounded_hashes(features, schema, bits)]
+    return features, classes, [row_hashes(features.T), *rounded, *groups]
 
 
 def digest(features: NDArray[np.float64], classes: Rows, sets: Rows | None = None) -> str:
@@ -210,13 +234,25 @@ def _given_groups(groups: Any, rows: int) -> Hashes:
     return group_hashes("", pyarrow.array(map(str, groups), "string"))
 
 
-def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
+def _sets(
+    readings: list[Reading], groups: list[Hashes], options: Table, groups_lead: bool = True
+) -> Rows | None:
     """A number for each set of rows that must stay together."""
     if options.is_first_edition or not options.keep_together:
         return together(groups)
-    columns = [own.values for own in sorted(readings, key=lambda own: not own.categories)]
-    hashes, texts = row_hashes(columns), sum(bool(own.categories) for own in readings)
-    return together(groups if is_truth_table(columns, hashes, texts) else [*groups, hashes])
+    columns = [own.values for own in readings]
+    copies = [] if repeat_by_chance(columns) else [row_hashes(columns), *near_copies(columns)]
+    alone = None if groups_lead or not groups else together(copies)
+    if alone is not None and alone.max() < 0.75 * len(alone):
+        return together([*copies, *groups])
+    return together([*groups, *copies])
+
+
+def _report_crossed(name: str, weight: int) -> None:
+    cause = f"the rows of each {name!r} cross other groups or copies, so they cannot share a split"
+    if weight > 1:
+        raise SpikewrightError(f"{cause}; give --group the column whose values will be new")
+    warnings.warn(f"{cause}; --group says which column leads", stacklevel=1)
 
 
 def _holds(hashes: Hashes, sets: Rows) -> bool:

@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from spikewright.model.design import MAX_EVOLVED_FEATURES
 from spikewright.model.schema import Column, Schema, Table
 from spikewright.tasks.tables import dates, identifiers
 from spikewright.tasks.tables.categories import Categories, check_case, codes_among, identity
+from spikewright.tasks.tables.groups import coded, find_groups, is_named_as_group
 from spikewright.tasks.tables.identifiers import FEW
 from spikewright.tasks.tables.numbers import Numbers
 from spikewright.tasks.tables.sheet import Rows, Sheet, is_missing, listed
@@ -34,9 +36,11 @@ class Reading(NamedTuple):
         """Its fill or its categories come from the `training` rows alone."""
         if (categories := self.categories) is None:
             finite = self.values[training][np.isfinite(self.values[training])]
-            fill = float(np.median(finite)) if len(finite) else 0.0
+            low, fill, high = (
+                f(finite) if len(finite) else 0.0 for f in (np.min, np.median, np.max)
+            )
             gaps = 1 - len(finite) / len(training)
-            return Column(name=self.name, fill=fill, gaps=gaps, **self.written)
+            return Column(name=self.name, fill=fill, span=(low, high), gaps=gaps, **self.written)
         counts = np.bincount(categories.codes[training], minlength=len(categories.keys))
         kept = np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, np.count_nonzero(counts))]
         if np.count_nonzero(counts) > MAX_CATEGORIES:
@@ -52,8 +56,8 @@ class Reading(NamedTuple):
 
 def read_columns(
     sheet: Sheet, target: int | None, options: Table, classes: Rows
-) -> tuple[list[Reading], list[int]]:
-    """The columns to learn from, and the places of identifiers that may keep rows together.
+) -> tuple[list[Reading], dict[int, int]]:
+    """The columns to learn from, and the places of groups, weighed as by `find_groups`.
 
     With no `target`, a program has chosen the columns, and none is left out.
     """
@@ -63,16 +67,15 @@ def read_columns(
     )
     if target in named:
         raise SpikewrightError(f"{options.group!r} is the target; give --group another column")
-    numbers, readings, groups, identifying = Numbers(sheet, options.decimal), {}, [], list[int]()
+    numbers, readings, unused = Numbers(sheet, options.decimal), {}, dict[int, bool]()
     finds_groups = target is not None and not sheet.is_first_edition
     for place, name in enumerate(sheet.names):
         is_open = target is not None and place not in categorical and place not in numeric
         if place == target or (is_open and place in named):
             continue
-        if is_open and finds_groups and identifiers.is_named_as_group(name, sheet.columns[place]):
-            groups.append(place)
-            continue
-        if place in ignored:
+        is_named = is_open and finds_groups and is_named_as_group(name, sheet.columns[place])
+        if is_named or place in ignored:
+            unused[place] = is_named
             continue
         sheet.require(name)  # Refuses a name that two columns have.
         sheet.require_sound(place)
@@ -85,24 +88,29 @@ def read_columns(
             if days is not None and not identifiers.is_in_order(days[np.isfinite(days)]):
                 own = Reading(name, days)
             elif are_dates or (is_open and count > max(FEW, len(sheet) / 2)):
-                repeats = finds_groups and not are_dates and _repeats_a_little(sheet, place)
-                (groups if repeats else identifying).append(place)
+                unused[place] = not are_dates and _repeats_a_little(sheet, place)
                 continue
             else:
                 categories = check_case(categories, sheet, place, options, classes)
                 own = Reading(name, categories.codes.astype(float), categories)
         elif is_open and identifiers.numbers_the_rows(name, own.values):
-            identifying.append(place)
+            unused[place] = _repeats_a_little(sheet, place)
             continue
         readings[place] = own
-    measurements = [own.values for own in readings.values() if not own.categories][:FEW]
-    for place in sorted(readings.keys() - categorical - numeric) if finds_groups else ():
-        name, values, text, _ = readings[place]
-        keys = text.keys if text else None
-        if identifiers.behaves_as_group(name, values, keys, measurements, classes):
-            groups.append(place)
-            del readings[place]
-    if left_out := [sheet.names[p] for p in sorted({*identifying, *groups} - ignored)]:
+    groups = {}
+    if finds_groups:
+        features = {place: (own.values, bool(own.categories)) for place, own in readings.items()}
+        presumed = {*named, *filter(unused.get, unused)}
+        texts = {*presumed, *ignored, *(place for place in readings if readings[place].categories)}
+        suspects = {
+            place: coded(sheet.columns[place]) if place in texts else features[place]
+            for place in sorted({*texts, *readings} - categorical - numeric - {target})
+            if place in texts or not (readings[place].values > np.floor(features[place][0])).any()
+        }
+        settled = set(suspects) if named else ignored
+        groups = find_groups(sheet.names, suspects, features, classes, presumed, settled)
+    readings = {place: own for place, own in readings.items() if place not in groups}
+    if left_out := [sheet.names[p] for p in sorted({*unused, *groups} - ignored - named)]:
         warnings.warn(
             f"left out {listed(left_out)}, whose values identify rows or their groups; to keep a "
             "column, name it in table.numeric or table.categorical",
@@ -116,7 +124,9 @@ def read_columns(
     for place, own in readings.items():
         if own.written:
             own.written["decimal"] = numbers.marks.get(place, usual)
-    return list(readings.values()), list(named) or groups * options.keep_together
+    return list(readings.values()), dict.fromkeys(named, 2) or (
+        groups if options.keep_together else {}
+    )
 
 
 def learn(
@@ -149,12 +159,10 @@ def features_of(
 
     def read(column: Column) -> NDArray[Any]:
         sheet.require_sound(place := sheet.require(column.name))
-        # In a single row it is only one gap, unless nothing else is known.
-        is_judged = not accept_unknown and len(sheet) > (len(schema.columns) > 1)
         if column.categories:
-            return _codes(sheet, place, column, schema.match_case, is_judged)
+            return _codes(sheet, place, column, schema.match_case, not accept_unknown)
         values = numbers.as_in_training(place, column)
-        if is_judged and column.gaps ** len(sheet) < 0.05 and np.isnan(values).all():
+        if np.isnan(values).all() and not (accept_unknown or column.expects_gaps(len(sheet))):
             raise _empty(sheet, place)
         return values
 
@@ -238,9 +246,9 @@ def _numbers(sheet: Sheet, numbers: Numbers, place: int, told: bool) -> Reading 
                 f", take all as categories with --set table.categorical={shlex.quote(name)}, "
                 f"or take words for empty cells with --set table.numeric={shlex.quote(name)}",
             )
-    written = (
-        {"unit": numbers.unit(place, values), "has_words": bool(words.any())} if is_current else {}
-    )
+    written: dict[str, Any] = {"has_words": bool(words.any())}
+    with suppress(*[SpikewrightError] * sheet.is_first_edition):  # Which let units be mixed.
+        written["unit"] = numbers.unit(place, values)
     return Reading(name, values, None, written)
 
 

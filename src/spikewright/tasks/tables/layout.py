@@ -41,6 +41,8 @@ def locate(rows: Lines, wanted: Sequence[str], path: Path, form: Format) -> tupl
         first = _header_place(rows, names, path)
         expects_none = bool(wanted) and not names and not count_matches(rows[first], wanted[1:])
         if form.header == "no" or _is_data(rows[first], rows[first + 1 :], names, expects_none):
+            if not form.header:
+                _require_no_name(rows[first], rows[first + 1 :], wanted[:1], path)
             # A row with gaps is not as full as a header.
             while first and _is_data(rows[first - 1], rows[first:], (), False):
                 first -= 1
@@ -49,11 +51,22 @@ def locate(rows: Lines, wanted: Sequence[str], path: Path, form: Format) -> tupl
     return header + 1, list(rows[header])
 
 
+def _require_no_name(row: Sequence[str], below: Lines, target: Sequence[str], path: Path) -> None:
+    """Refuse the target's number above a few classes, of which it is none."""
+    for place, cell in enumerate(row):
+        others = [own[place] for own in below if len(own) > place]
+        if cell in target and cell not in others and 0 < 10 * len(set(others)) < len(others):
+            raise SpikewrightError(
+                f"the first row of {path} may be a header that names {cell!r}, or data; "
+                "say which with --set table.header=yes or --set table.header=no"
+            )
+
+
 def _is_data(row: Sequence[str], below: Lines, names: Sequence[str], by_default: bool) -> bool:
     """Whether a row is like those below it: numbers above numbers, and text that comes again."""
     row, below = [cell.strip() for cell in row], [own for own in below if len(own) >= len(row)]
-    counted = [[str(n + start) for n in range(len(row))] for start in (0, 1)]
-    if len(row) > 2 and row in counted:  # As pandas names columns.
+    named = row[1:] if row[:1] == [""] else row  # As pandas names its index and its columns.
+    if len(row) > 2 and any(named == [str(n + s) for n in range(len(named))] for s in (0, 1)):
         return False
     wanted, numbers, votes = set(map(key, names)), 0, 0
     for place, cell in enumerate(row):

@@ -1,5 +1,6 @@
 """Cells as numbers, however people write them."""
 
+import warnings
 from functools import cached_property
 
 import numpy as np
@@ -84,9 +85,17 @@ class Numbers:
             if (days := self.days(place)) is None:
                 raise self.not_a_number(place, words, "")
             return days
+        found = self._units(place, values)
         if known.unit is None:
+            cells = self._sheet.columns[place]
+            if any(found) or (place in self.marks and self._may_group(cells, None)):
+                warnings.warn(
+                    f"this agent has no record of the unit and decimal mark of {known.name!r}, so "
+                    "it may misread them; train it again",
+                    stacklevel=1,
+                )
             return values
-        for unit, rows in self._units(place, values).items():
+        for unit, rows in found.items():
             if not _is_convertible(unit, known, values[rows], self._is_typed(place)):
                 ours, theirs = (repr(own) if own else "no unit" for own in (unit, known.unit))
                 raise SpikewrightError(
@@ -148,7 +157,7 @@ class Numbers:
         known = np.isfinite(values)
         if _as_plain_numbers(cells) is not None:
             return {above: known} if known.any() else {}
-        own = pc.replace_substring_regex(cells, _DIGITS, "")
+        own = pc.replace_substring_regex(self._with_powers(cells), _DIGITS, "")
         own = pc.if_else(pc.equal(own, ""), above, own)
         found = pc.unique(own.filter(known)).to_pylist()
         return {unit: known & np.asarray(pc.equal(own, unit)) for unit in found}
@@ -160,21 +169,22 @@ class Numbers:
     def _recall(
         self, place: int, row: int, known: Column, readings: dict[str, NDArray[np.float64]]
     ) -> str | None:
-        """The mark of training, unless the file points to the other and the sizes bear that out."""
+        """The mark of training, unless the sizes, or they and the file, point to the other."""
         cell = self._sheet.cell(place, row)
         if self._is_typed(place) and "." in cell:
             return "."
         is_plain = known.decimal == "." and "," not in cell
         sign = self._usual_mark or (None if is_plain else self._sheet.decimal)
         if sign in (None, known.decimal):
-            return known.decimal
+            fitting = [mark for mark, values in readings.items() if _fits(values, known)]
+            return fitting[0] if len(fitting) == 1 else known.decimal
         for mark, values in readings.items():
             if _is_near(values, known.fill, 30):  # The two readings are 1,000 times apart.
                 return mark
         raise self._unclear(place, row)
 
     def _bare(self, cells: Cells, drops_any_unit: bool = False) -> Cells:
-        text = pc.replace_substring_regex(pc.utf8_lower(cells), self._signs, "")
+        text = pc.replace_substring_regex(pc.utf8_lower(self._with_powers(cells)), self._signs, "")
         text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\u2212", "-")
         # Otherwise a unit is dropped only if no cell has another, and most have this one.
         found = pc.struct_field(pc.extract_regex(text, _MEASURED), "unit").drop_null()
@@ -182,6 +192,14 @@ class Numbers:
         if drops_any_unit or (is_usual and len(pc.unique(found)) == 1):
             text = pc.replace_substring_regex(text, _MEASURED, r"\1")
         return pc.replace_substring_regex(text, r"^\((\d.*)\)$|^([\d.,]+)-$", r"-\1\2")
+
+    def _with_powers(self, cells: Cells) -> Cells:
+        """So that the 2 of m2 is no digit."""
+        for digit, power in () if self._sheet.is_first_edition else ("2²", "3³"):
+            cells = pc.replace_substring_regex(
+                cells, rf"(?i)(m|ft|in|yd|/s){digit}\b", rf"\1{power}"
+            )
+        return cells
 
     def _may_group(self, cells: Cells, remembered: str | None) -> bool:
         """Whether the dots in these plain numbers may be for thousands."""
@@ -232,6 +250,11 @@ def _is_convertible(unit: str, known: Column, values: NDArray[np.float64], is_ty
     named = units.in_name(known.name)
     is_open = units.is_currency(unit) and not any(map(units.is_currency, named))
     return is_open or units.key(unit) in named
+
+
+def _fits(values: NDArray[np.float64], known: Column) -> bool:
+    low, high = known.span
+    return bool(low - abs(low) / 2 <= np.nanmedian(values) <= high + abs(high))
 
 
 def _is_near(values: NDArray[np.float64], usual: float, factor: float) -> bool:

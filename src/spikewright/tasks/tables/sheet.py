@@ -29,8 +29,9 @@ MISSING = (
 )  # fmt: skip
 _MISSING = pa.array(MISSING)
 _LISTED = 30
-# #N/A is left out: it is how a spreadsheet says "unknown".
-_BROKEN = r"^(#[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|#{3,}|#GETTING_DATA|Err:\d{3}|=.*\b[A-Z]{1,3}\$?\d.*)$"
+_BROKEN = (
+    r"^(#[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|#N/A|#{3,}|#GETTING_DATA|Err:\d{3}|=.*\b[A-Z]{1,3}\$?\d.*)$"
+)
 
 
 @dataclasses.dataclass

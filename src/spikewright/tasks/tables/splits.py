@@ -2,20 +2,21 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.seeds import stream
+from spikewright.model.schema import Schema
 from spikewright.tasks.tables.categories import Categories
 from spikewright.tasks.tables.sheet import Cells, Rows, is_missing
 
 Hashes = NDArray[np.uint64]
 
 _DRAWS, _DRAWN_ROWS = 32, 2_000_000
-_LARGEST_SHARE = 0.2
+_LARGEST_SHARE, _GRIDS = 0.2, 8
 
 
 class Splits(NamedTuple):
@@ -103,18 +104,49 @@ def together(ties: Sequence[Hashes]) -> Rows | None:
     return groups if len(rows) and groups.max() < len(rows) - 1 else None
 
 
-def is_truth_table(columns: Sequence[NDArray[np.float64]], hashes: Hashes, texts: int) -> bool:
-    """Whether rows repeat because few are possible. New rows will then be these very ones.
-
-    The first `texts` of the columns hold categories.
-    """
-    firsts = np.unique(hashes, return_index=True)[1]
-    if len(firsts) > min(64, len(hashes) / 2):
+def repeat_by_chance(columns: Sequence[NDArray[np.float64]]) -> bool:
+    """Whether rows repeat because few are possible. New rows will then be these very ones."""
+    hashes = row_hashes(columns)
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    if 2 * len(firsts) > len(hashes):
         return False
-    levels = [len(np.unique(values[firsts])) for values in columns]
-    possible = math.prod(levels)
-    is_covered = possible <= 2 * len(firsts) and max(levels[texts:], default=0) <= 20
-    return is_covered or (len(firsts) <= 20 and max(levels) <= 4 and possible <= 256)
+    levels = [np.unique(np.nan_to_num(values[firsts])) for values in columns]
+    are_counted = [not (own % 1).any() and np.ptp(own) < 2 * len(own) for own in levels]
+    sizes = [1 if counted else len(own) for own, counted in zip(levels, are_counted, strict=True)]
+    is_covered = math.prod(map(_chance, columns)) >= (counts @ counts) / len(hashes) ** 2 / 2
+    is_small = len(firsts) <= 20 and math.prod(map(len, levels)) <= 256
+    return (is_covered and max(sizes) <= 20) or (is_small and max(sizes) <= 4)
+
+
+def near_copies(columns: Sequence[NDArray[np.float64]]) -> Iterator[Hashes]:
+    """Ties between rows that agree in most columns, more closely than any two would by chance."""
+    rows, rng = len(columns[0]), np.random.default_rng(0)
+    needed = math.log(100 * rows**2)
+    values = [own for own in map(_standardised, columns[:: 1 + len(columns) // 32]) if own.any()]
+    step = min(1 / 8, math.exp(-needed / max(1, len(values) - 1)))
+    surprise = -np.log([_chance(np.floor(own / step)) for own in values])
+    # Rows that share a cell of a random grid over a few columns are compared in all.
+    for _ in range(_GRIDS if surprise.sum() > needed else 0):
+        order = rng.permutation(len(values))
+        chosen = order[: np.searchsorted(np.cumsum(surprise[order]), needed) + 1]
+        hashes = row_hashes(np.floor(values[each] / step + rng.random()) for each in chosen)
+        _, firsts, codes, counts = np.unique(hashes, True, True, True)
+        shared = np.flatnonzero((counts[codes] > 1) & (counts[codes] <= rows / 10))
+        agree = [abs(own[shared] - own[firsts[codes[shared]]]) <= step for own in values]
+        copies = shared[surprise @ agree >= 0.75 * surprise.sum()]
+        if (copies != firsts[codes[copies]]).any():
+            yield np.where(np.isin(np.arange(rows), copies), hashes, 0)
+
+
+def _standardised(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    values = values / (np.abs(values).max() or 1)  # Or the squares may overflow.
+    return np.asarray((values - values[0]) / (values.std() or 1))
+
+
+def _chance(values: NDArray[np.float64]) -> float:
+    """That two rows have the same."""
+    return float(((np.unique(values, return_counts=True)[1] / len(values)) ** 2).sum())
 
 
 def row_hashes(columns: Iterable[NDArray[np.float64]]) -> Hashes:
@@ -126,6 +158,27 @@ def row_hashes(columns: Iterable[NDArray[np.float64]]) -> Hashes:
         for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
             hashes = (hashes ^ (hashes >> shift)) * factor  # SplitMix64
     return hashes
+
+
+def rounded_hashes(features: NDArray[np.float64], schema: Schema, bits: int) -> list[Hashes]:
+    """On two grids of 2**bits steps to a column's span. Few digits seldom move a row on both."""
+    spans = np.repeat([c.span for c in schema.columns], [c.size for c in schema.columns], axis=0)
+    steps = [(high / 2**bits - low / 2**bits) or 2.0**-bits for low, high in spans]
+    return [
+        row_hashes(
+            np.floor(own / step + shift) for own, step in zip(features.T, steps, strict=True)
+        )
+        + bits
+        for shift in (0.318, 0.818)
+    ]
+
+
+def counted_hashes(features: NDArray[np.float64], classes: Rows) -> Hashes:
+    """Of each labelled row and the number of equal ones above it."""
+    hashes = row_hashes(columns := [*features.T, classes.astype(float)])
+    order, above = np.argsort(hashes, kind="stable"), np.zeros(len(hashes))
+    above[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    return row_hashes([*columns, above])
 
 
 def group_hashes(name: str, cells: Cells) -> Hashes:

@@ -13,7 +13,7 @@ _CASED = re.compile(
 
 def key(unit: str) -> str:
     """What two spellings of a unit have in common."""
-    parts = unicodedata.normalize("NFKC", unit).split("/")
+    parts = re.sub(r"\bM[Ll]\b", "megalitre", unicodedata.normalize("NFKC", unit)).split("/")
     return "/".join(
         part if is_cased(part) else _SIGNS.get(part.casefold(), part.casefold()) for part in parts
     )

@@ -132,5 +132,5 @@ def _cell_text(cell: Any) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     if error := getattr(cell, "value", None):
-        return "" if error == "#N/A" else str(error)
+        return str(error)
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)

@@ -41,6 +41,8 @@ class Progress(Settings):
     """Whether training is over."""
     champion_score: float | None = None
     """The score by which the champion was chosen."""
+    best_score: float | None = None
+    """Of any champion so far. A later one may score a little less, if the task calls that a tie."""
     score: float | None = None
     """The champion's mean return on test episodes, or its accuracy on test rows, at the end."""
     classification: Classification | None = None
