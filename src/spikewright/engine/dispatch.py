@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.controllers.base import Controller
 from spikewright.engine.controllers.layers import LayerController
 from spikewright.engine.controllers.population import PopulationController
+from spikewright.engine.layers.threads import chunks
 from spikewright.engine.network import Population
 from spikewright.engine.population import rows as row_kernel
 from spikewright.engine.population.layout import lay_out
 from spikewright.model.design import Design
+from spikewright.model.encoders import Direct
 from spikewright.model.layers import Sparse
 from spikewright.model.spaces import not_a_number
 
@@ -99,30 +102,30 @@ def decide_samples(
     share: Sharing = map,
 ) -> NDArray[Any]:
     """As `decide_rows`, for all samples of these recordings, end to end. Each starts from rest."""
-    design, places = population.design, np.cumsum(lengths) - lengths
-    kind = float if graded or design.actions.kind == "continuous" else np.intp
-    choices = (design.outputs // design.group,) * graded
-    found = np.zeros((len(population), *choices, lengths.sum()), kind)
-    # A batch lasts as long as its longest, so it holds none that is under half as long.
-    order = np.argsort(lengths, kind="stable")
-    alike = np.split(order, np.flatnonzero(np.diff(np.frexp(lengths[order])[1])) + 1)
-    jobs = [
-        own[n:][:_RECORDINGS_PER_JOB]
-        for own in alike
-        for n in range(0, len(own), _RECORDINGS_PER_JOB)
-    ]
+    design = population.design
+    is_direct = isinstance(design.encoder, Direct) and not design.decoder.reads_spikes
+    if not (is_direct and design.carry_state and design.window == design.frames.stack == 1):
+        raise SpikewrightError(
+            "whole recordings need the direct encoder, a readout, a window of 1 and carry_state; "
+            "use act"
+        )
 
-    def work(own: NDArray[np.intp]) -> None:
-        controller, last = LayerController(population, len(own), record=False), lengths[own] - 1
-        for member in range(len(population)):
-            controller.reset(member=member)
-            for step in range(last.max() + 1):
-                answers = controller.act(features[starts[own] + np.minimum(step, last)])
-                answers, going = controller.evidence() if graded else answers, step <= last
-                found[member][..., places[own[going]] + step] = answers[..., going]
+    def work(job: tuple[int, slice]) -> NDArray[Any]:
+        (scaling, network), own = (
+            population.member(job[0]),
+            zip(starts[job[1]], lengths[job[1]], strict=True),
+        )
+        recordings = [scaling.scaled(features[start : start + length]) for start, length in own]
+        readout = np.concatenate(network.simulate_each(recordings)).astype(float)
+        if design.actions.kind == "continuous":
+            return design.actions.from_shares(readout)[:, 0]
+        return readout.T if graded else readout.argmax(axis=1)
 
-    list(share(work, jobs))
-    return np.asarray(found)
+    spans = chunks(len(starts), _RECORDINGS_PER_JOB)
+    parts = iter(share(work, [(n, span) for n in range(len(population)) for span in spans]))
+    return np.array(
+        [np.concatenate([next(parts) for _ in spans], -1) for _ in range(len(population))]
+    )
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

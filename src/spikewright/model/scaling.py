@@ -26,6 +26,10 @@ class Scaling(NamedTuple):
     def then(self, second: "Scaling") -> "Scaling":
         return Scaling(self.center + second.center / self.gain, self.gain * second.gain)
 
+    def scaled(self, features: NDArray[Any]) -> NDArray[np.float32]:
+        values = (features - self.center) * self.gain
+        return np.asarray(values.clip(-FEATURE_LIMIT, FEATURE_LIMIT, out=values), np.float32, "C")
+
     def require_features(self, count: int) -> None:
         for values in self:
             fits = values.shape == (count,) and values.dtype == np.float64

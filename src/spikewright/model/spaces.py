@@ -204,6 +204,13 @@ class Actions(Settings):
             return table.ravel().tolist().__getitem__  # type: ignore[no-any-return]
         return lambda numbers: table.reshape(-1, *self.shape)[numbers].astype(self.dtype)
 
+    def from_shares(self, shares: NDArray[Any]) -> NDArray[np.float64]:
+        """A continuous decision[..., entry], for which -1 and 1 stand for the bounds."""
+        low, high = np.array(self.low), np.array(self.high)
+        return np.asarray(
+            np.minimum(np.maximum((low + high) / 2 + (high - low) / 2 * shares, low), high)
+        )
+
     def reader(self, decision: NDArray[np.float64]) -> Callable[[], Any]:
         """A function that turns what `decision[..., entry]` then holds into a new action."""
         shaped, dtype = decision.reshape((*decision.shape[:-1], *self.shape)), np.dtype(self.dtype)

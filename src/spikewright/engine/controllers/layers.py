@@ -35,11 +35,8 @@ class LayerController(Controller):
             self._decode = self._contest
         elif design.actions.kind == "continuous":
             self._decision = np.zeros((count, design.actions.size))
-            self._read, self._decode = (
-                design.actions.reader(self._decision[self._own]),
-                self._linear,
-            )
-            self._low, self._high = np.array([design.actions.low, design.actions.high])
+            self._read = design.actions.reader(self._decision[self._own])
+            self._decode = self._linear
         else:
             self._listed, self._decode = design.actions.listed(batch), self._greedy
         is_stateful = record or design.carry_state or design.decoder.reads_spikes
@@ -125,8 +122,7 @@ class LayerController(Controller):
         return self._listed(choices[self._own])
 
     def _linear(self, *_: Any) -> Any:
-        low, high = self._low, self._high
-        np.clip((low + high) / 2 + (high - low) / 2 * self.q_values(), low, high, self._decision)
+        self._decision[:] = self._design.actions.from_shares(self.q_values())
         return self._read()[()]
 
     def _contest(self, _: Any, states: Any) -> Any:
@@ -143,4 +139,5 @@ def _is_bytes(observation: Any, shape: tuple[int, ...]) -> bool:
 def _joined(records: Iterable[LayerRecord]) -> LayerRecord:
     spikes, states, *others = zip(*records, strict=True)
     variables = tuple(map(np.concatenate, zip(*states, strict=True)))
-    return LayerRecord(np.concatenate(spikes), variables, *map(np.concatenate, others))
+    arrays: Any = (None if each[0] is None else np.concatenate(each) for each in others)
+    return LayerRecord(np.concatenate(spikes), variables, *arrays)

@@ -39,7 +39,7 @@ def adam_step(
     rate: Tensor | float,
     limit: float,
 ) -> Tensor:
-    """The result is the gradient's norm, before it is clipped to `limit`. It stays on the device."""
+    """It gives the gradient's norm before it is clipped to `limit`, still on the device."""
     norm: Tensor = gradient.norm()
     adam(
         *([each] for each in (weights, gradient, moments["mean"], moments["square"])),
