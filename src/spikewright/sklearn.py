@@ -1,6 +1,6 @@
 """A scikit-learn classifier and a regressor, for rows and for recordings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import_extra("sklearn", "tables")
 
 from joblib import effective_n_jobs
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -26,7 +26,7 @@ from spikewright.tasks.samples import Rows, Samples, are_recordings, lengths_of
 from spikewright.tasks.tables.dataset import Dataset
 from spikewright.tasks.tables.features import Reading, require_few
 from spikewright.tasks.tables.labels import Targets
-from spikewright.tasks.tables.sheet import Sheet, from_frame
+from spikewright.tasks.tables.sheet import Sheet, from_frame, is_missing
 from spikewright.training.experiment import Draft, revise
 from spikewright.training.methods import Method
 from spikewright.training.train import fit
@@ -48,8 +48,7 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
             validate_data(self, rows.features, skip_check_array=True)
         elif _is_numeric(X):
             X, y = validate_data(self, X, y, **_NUMBERS)
-            require_few(X.shape[1], "X")  # Before a sparse one is filled in.
-            rows = Samples(X.toarray() if issparse(X) else X)
+            rows = Samples(_dense(X))
         else:
             rows = from_frame(X)
             validate_data(self, X, skip_check_array=True)
@@ -62,7 +61,11 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
         def dataset(options: Table, seed: int) -> Dataset:
             return Dataset.given(rows, names, targets, options, seed, groups, per_sample)
 
-        self.agent_ = fit(self._draft(), dataset, effective_n_jobs(self.n_jobs))
+        self.agent_ = fit(
+            self._draft(isinstance(rows, Sheet) or rows.lengths is None),
+            dataset,
+            effective_n_jobs(self.n_jobs),
+        )
         self._by_name = isinstance(rows, Sheet)
         return self
 
@@ -77,10 +80,13 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
     def _targets(self, y: NDArray[Any]) -> Targets:
         raise NotImplementedError
 
-    def _draft(self) -> Draft:
+    def _draft(self, are_rows: bool) -> Draft:
         draft = {"seed": int(check_random_state(self.random_state).randint(2**31))}
         draft = revise(draft, self._given("neuron", "encoder", "decoder", "preset", "method"))
         sizes = self._given("population", "generations", "window", "hidden")
+        is_open = not self._given("method", "encoder", "decoder")
+        if "hidden" in sizes and is_open and are_rows and is_classifier(self):
+            sizes["name"] = "neat"  # The few that it needs would starve another method.
         # A fold of a cross-validation may well have only gaps or new categories in a column.
         table = self._given("validation_share", "balance") | {"accept_unknown": True}
         return revise(draft, {"method": sizes, "table": table})
@@ -93,12 +99,22 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self.agent_.schema.has_recordings:
             return X
+        columns = self.agent_.schema.columns
         if self._by_name and hasattr(X, "columns"):
-            return validate_data(self, X, reset=False, skip_check_array=True)
-        if any(column.categories for column in self.agent_.schema.columns):
+            X = validate_data(self, X, reset=False, skip_check_array=True)
+            gaps = list(map(is_missing, from_frame(X).columns))
+        elif any(column.categories for column in columns):
             raise SpikewrightError("it was fitted to a data frame with categories; give it one too")
-        X = validate_data(self, X, reset=False, **_NUMBERS)
-        return X.toarray() if issparse(X) else X
+        else:
+            X = _dense(validate_data(self, X, reset=False, **_NUMBERS))
+            gaps = list(np.isnan(X.T))
+        for column, own in zip(columns, gaps, strict=True):
+            # One row may be a fold that holds the table's only gap.
+            if len(own) > 1 and own.all() and not column.expects_gaps(len(own)):
+                raise SpikewrightError(
+                    f"the column {column.name!r} is empty throughout; fill it in, or fit without it"
+                )
+        return X
 
     def _score(self, metric: Callable[..., float], X: Any, y: Any, weights: Any) -> float:
         predicted = self.predict(X)
@@ -125,7 +141,7 @@ class SpikingClassifier(ClassifierMixin, _SpikingEstimator):  # type: ignore[mis
     has a label for each, or a sequence with one for each sample.
 
     A parameter that is None has the preset's value, or the default. `method` is a name, an object
-    or a dict of settings. One that only NEAT has, such as `generations`, implies NEAT.
+    or a dict of settings. Without one, `population`, `generations` and, on rows, `hidden` imply NEAT.
 
     After `fit`, `agent_` is the `Agent`, which can be saved, inspected and exported.
     """
@@ -140,7 +156,7 @@ class SpikingClassifier(ClassifierMixin, _SpikingEstimator):  # type: ignore[mis
         population: int | None = None,
         generations: int | None = None,
         window: int | None = None,
-        hidden: int | Sequence[int] | None = None,
+        hidden: int | None = None,
         method: Method | Choice = None,
         validation_share: float | None = None,
         balance: float | None = None,
@@ -184,7 +200,7 @@ class SpikingRegressor(RegressorMixin, _SpikingEstimator):  # type: ignore[misc]
         *,
         encoder: Encoder | Choice = None,
         window: int | None = None,
-        hidden: int | Sequence[int] | None = None,
+        hidden: int | None = None,
         method: Method | Choice = None,
         validation_share: float | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -225,6 +241,11 @@ def _for_each_sample(y: Any, X: Any, lengths: Rows) -> tuple[NDArray[Any], bool]
         if (each != each).any():
             raise SpikewrightError(f"recording {number} has a target that is NaN; leave it out")
     return np.concatenate(own), per_sample
+
+
+def _dense(X: Any) -> NDArray[np.float64]:
+    require_few(X.shape[1], "X")  # Before a wide sparse one is filled in.
+    return np.asarray(X.toarray() if issparse(X) else X)
 
 
 def _is_numeric(X: Any) -> bool:

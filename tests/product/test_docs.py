@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from support import chips
 from support.paths import ROOT
-from support.tables import frame
+from support.recordings import takes
+from support.tables import frame, houses
 
 import spikewright as sw
 from spikewright.training.methods.dqn.settings import _KINDS
@@ -41,6 +42,8 @@ def test_the_reference_gives_every_setting_its_true_default(kind):
     reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     (reference, *_) = (each for each in reference.split("\n## ") if f"`sw.{kind.__name__}`" in each)
     for name, field in kind.model_fields.items():
+        if name == "calibration":  # Training finds it.
+            continue
         default = json.dumps(field.default).strip('"')
         row = f"| `{name}` | {'' if field.default is None else f'`{default}`'} |"
         assert row in reference or f"`{name}={default}`" in reference
@@ -76,6 +79,20 @@ def test_the_table_examples_run():
     assert Path("wine.safetensors").exists()
 
 
+def write_takes():
+    names = {"who": "person", "nth": "take", "kind": "gesture"}
+    takes().drop(columns="clip").rename(columns=names).assign(z=1).to_csv("takes.csv", index=False)
+
+
+def test_the_recordings_examples_run():
+    write_takes()
+    exec(
+        re.sub(r"epochs=\d+", "epochs=1", "\n".join(blocks("docs/recordings.md", "python"))),
+        names := {},
+    )
+    assert names["action"] in (0, 1)
+
+
 def test_the_study_and_report_examples_run():
     script = "\n".join(
         blocks("docs/studies.md", "python")[:1] + blocks("docs/reports.md", "python")
@@ -93,7 +110,7 @@ def test_the_export_guide_runs(command):
     )
     command.python("guide.py")
     loop = (
-        "#include <stdint.h>\nint32_t read_sensor(int), drive(int);\n"
+        "#include <stdint.h>\nint32_t read_input(int), drive(int);\n"
         + blocks("docs/export.md", "c")[0]
     )
     Path("firmware/loop.c").write_text(loop)
@@ -114,6 +131,7 @@ def reduced(words):
     budget = (
         ["steps=24", "env.max_episode_steps=9"] if is_deep else ["generations=1", "population=8"]
     )
+    budget = ["epochs=1"] if {"--recording", "houses.csv", "backprop"} & set(words) else budget
     settings = [f"--set={each}" for each in (*budget, "validation_episodes=2", "test_episodes=2")]
     return words + {
         "train": settings,
@@ -133,6 +151,8 @@ def test_every_command_in_the_docs_runs(cli, pole_run):
     plants.to_excel("plants.xlsx", index=False)
     plants.to_csv("labelled.csv", index=False)
     plants.to_csv("new.csv", index_label="id")
+    houses().to_csv("houses.csv", index=False)
+    write_takes()
     pages = ["README.md", *sorted(ROOT.glob("docs/*.md"))]
     script = "".join(block for page in pages for block in blocks(page, "sh"))
     lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)

@@ -104,7 +104,6 @@ def test_a_comma_that_could_mean_either_is_asked_about():
         (HEADER, "kind", "no rows"),
         (CLEAN, None, "--target.*'größe', 'weight', 'colour', 'kind'"),
         (CLEAN, "sort", "no column 'sort'.*'größe', 'weight', 'colour', 'kind'"),
-        (CLEAN, "weight", "continuous"),
         (frame().assign(kind="one").to_csv(index=False), "kind", "two classes"),
         (frame().assign(kind=[f"n{n}" for n in range(60)]).to_csv(), "kind", "identifiers"),
         (f"Title\n\n{CLEAN}\n \ntwelve,1,red,thé", "kind", "row 66 of column 'größe'.*'twelve'"),
@@ -119,7 +118,7 @@ def test_a_comma_that_could_mean_either_is_asked_about():
         (frame().assign(n=np.arange(60) // 2).to_csv(index=False), "kind", "--ignore n"),
         (f"Survey, 2024\n{CLEAN}", "sort", "columns are 'größe'"),
     ],
-    ids=range(19),
+    ids=range(18),
 )
 def test_a_misreading_is_refused_in_one_line(text, target, message):
     with pytest.raises(sw.SpikewrightError, match=message):

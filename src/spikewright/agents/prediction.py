@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agents.agent import AgentLike, loaded
+from spikewright.agents.rows import up_to_date
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.spreadsheet import write_csv
 from spikewright.model.schema import Format
@@ -54,7 +55,7 @@ def predict(agent: AgentLike, table: Any, *, keep: Sequence[str] = (), **form: A
     from spikewright.tasks.tables import dataset
     from spikewright.tasks.tables.sheet import as_text
 
-    agent, written = loaded(agent), Format(**form)
+    agent, written = up_to_date(loaded(agent)), Format(**form)
     schema = agent.schema
     sheet = dataset.sheet_for(table, schema, written, agent.source.table)
     names = [keep] if isinstance(keep, str) else list(keep)
@@ -64,10 +65,8 @@ def predict(agent: AgentLike, table: Any, *, keep: Sequence[str] = (), **form: A
     places = list(map(sheet.require, names))
     samples, rows = dataset.questions(sheet, schema, written, agent.source.table)
     kept = {sheet.names[p]: as_text(sheet.columns[p]).take(rows).to_pylist() for p in places}
-    labels, shares = (
-        schema.spelt(samples.decide(agent.population, rows)[0]),
-        np.zeros((len(rows), 0)),
-    )
+    labels = schema.spelt(samples.decide(agent.population, rows)[0])
+    shares = np.zeros((len(rows), 0))
     if schema.labels:
         evidence = samples.decide(agent.population, rows, graded=True)[0]
         shares = agent.design.decoder.calibrated.probabilities(evidence)

@@ -35,7 +35,7 @@ def summarise(study: StudyFolder) -> Row:
     if any(test["verdict"] == "too few seeds" for test in tests):
         needed = statistics.seeds_needed(len(tests))
         notes.append(f"too few seeds to tell: these tests need {needed} or more per condition")
-    if plan.trials and any("balanced_accuracy" in condition for condition in conditions):
+    if plan.trials and any({"balanced_accuracy", "linear_r2"} & set(each) for each in conditions):
         notes.append(
             "every seed has the test rows that tuning held out, so no spread covers their choice"
         )

@@ -80,6 +80,7 @@ def _of_run(run: Run, env: str | Factory | None) -> Iterator[Part]:
     if progress.score is None:
         yield "This run has not finished."
     headings = {name: canvas.heading(name) for name in RUN_FIGURES} | {"score": "Test score"}
+    headings["linear_r2"] = "Linear R²"
     results = {text: summary[n] for n, text in headings.items() if summary.get(n) is not None}
     yield TextTable.of_values("Results", "Figure", results)
     if progress.score is not None:
@@ -89,6 +90,9 @@ def _of_run(run: Run, env: str | Factory | None) -> Iterator[Part]:
     yield from _in_training(run)
     if scores := progress.classification:
         yield TitledFigure("Confusion matrix", network_figures.confusion_matrix, scores)
+    if errors := progress.regression:
+        caption = "Test rows. On the line, a prediction is exact."
+        yield TitledFigure("Predicted against true", network_figures.predictions, errors, caption)
     if progress.champion_score is None:
         return
     if network_figures.graphs(run.agent):

@@ -3,7 +3,7 @@
 import dataclasses
 import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Column, Format, Recording, Table
 from spikewright.tasks.samples import Floats, held, starts_of
-from spikewright.tasks.tables import identifiers, times
+from spikewright.tasks.tables import times
 from spikewright.tasks.tables.categories import Categories
+from spikewright.tasks.tables.groups import Coded, is_named_as_owner
 from spikewright.tasks.tables.numbers import Numbers
 from spikewright.tasks.tables.sheet import Rows, Sheet, as_text, is_empty, listed
 
@@ -43,12 +44,14 @@ class Recordings:
         time = None if options.time is None else sheet.require(options.time)
         if len({target, own, time}) < 3:
             raise SpikewrightError("the target, the recording and the time need a column each")
-        told = set(map(sheet.require, (*options.numeric, *options.categorical)))
+        numeric = set(map(sheet.require, options.numeric))
+        told = numeric | set(map(sheet.require, options.categorical))
         if options.group is not None:
-            within = [sheet.require(options.group)]
-        else:
-            within = _named_groups(sheet, {target, own, time, *told})
-        within = _parting(sheet, own, [place for place in within if place != target])
+            within = _parting(sheet, own, [sheet.require(options.group)], len(sheet))
+        else:  # A packet's number, which changes from row to row, parts nothing.
+            named = {p for p, name in enumerate(sheet.names) if is_named_as_owner(name)}
+            named = {p for p in named if not times.is_named_as_time(sheet.names[p])}
+            within = _parting(sheet, own, sorted(named - {target, time, *numeric}), len(sheet) / 2)
         codes = _codes(sheet, [*within, own])
         found = times.candidates(sheet, numbers, codes, {target, own, *within, *told})
         if time is None:
@@ -79,7 +82,12 @@ class Recordings:
                 f"recording{''.join(f' for each {name!r}' for name in names)}",
                 stacklevel=1,
             )
-        codes = _codes(sheet, list(map(sheet.require, names)))
+        for own in (ids := list(map(sheet.require, names))):
+            if (empty := is_empty(sheet.columns[own])).any():
+                raise SpikewrightError(
+                    f"{sheet.where(own, empty.argmax())} is empty; name each sample's recording"
+                )
+        codes = _codes(sheet, ids)
         place = None if columns.time is None else sheet.find(columns.time)
         moments = np.arange(len(sheet), dtype=float)
         if place is not None:
@@ -116,10 +124,26 @@ class Recordings:
         firsts = np.minimum.reduceat(self.places, self.starts)
         return np.asarray((self.starts + self.lengths - 1)[np.argsort(firsts)])
 
+    def condensed(self, values: NDArray[Any]) -> NDArray[Any]:
+        """One for each recording, if they are constant within every one. Otherwise all."""
+        return values if len(self.changes(np.nan_to_num(values))) else values[self.starts]
+
+    def steady(self, columns: dict[int, Coded]) -> dict[int, Coded]:
+        """Those that are constant within every recording, with one value for each."""
+        own = {p: (self.condensed(values), is_text) for p, (values, is_text) in columns.items()}
+        return {place: each for place, each in own.items() if len(each[0]) == len(self.starts)}
+
+    def averaged(self, columns: dict[int, Coded]) -> dict[int, Coded]:
+        starts, lengths = self.starts, self.lengths
+        return {
+            place: (own[starts] if is_text else np.add.reduceat(own, starts) / lengths, is_text)
+            for place, (own, is_text) in columns.items()
+        }
+
     def held(self, name: str, values: Floats, may_lack: bool) -> Floats:
         return held(values, self.lengths, repr(name), self.name, may_lack)
 
-    def mender(self, accepts_unknown: bool) -> Any:
+    def mender(self, accepts_unknown: bool) -> Callable[[Column, Floats], Floats]:
         """For the channels of new recordings."""
 
         def mend(column: Column, values: Floats) -> Floats:
@@ -220,32 +244,16 @@ def _codes(sheet: Sheet, places: Sequence[int]) -> Rows:
     codes = np.zeros(len(sheet), np.intp)
     for place in places:
         sheet.require_sound(place)
-        cells = sheet.columns[place]
-        if place == places[-1] and (empty := is_empty(cells)).any():
-            raise SpikewrightError(
-                f"{sheet.where(place, empty.argmax())} is empty; name each sample's recording"
-            )
-        own = Categories(cells, False)
+        own = Categories(sheet.columns[place], False)
         codes = np.unique(codes * len(own.keys) + own.codes, return_inverse=True)[1]
     return codes
 
 
-def _named_groups(sheet: Sheet, taken: set[int | None]) -> list[int]:
-    """Such as person. A packet's id, which changes from row to row, is none."""
-    return [
-        place
-        for place, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True))
-        if place not in taken
-        and not times.is_named_as_time(name)
-        and identifiers.is_named_as_group(name, cells)
-    ]
-
-
-def _parting(sheet: Sheet, own: int, groups: list[int]) -> list[int]:
-    """Those of the groups under which an id repeats."""
-    within, count = list[int](), _codes(sheet, [own]).max() + 1
+def _parting(sheet: Sheet, own: int, groups: list[int], most: float) -> list[int]:
+    """Those of the groups under which an id repeats, if that makes up to `most` recordings."""
+    within, count = list[int](), _codes(sheet, [own]).max(initial=0) + 1
     for place in groups:
-        if count < (finer := _codes(sheet, [*within, place, own]).max() + 1) <= len(sheet) / 2:
+        if count < (finer := _codes(sheet, [*within, place, own]).max(initial=0) + 1) <= most:
             within, count = [*within, place], finer
     return within
 
