@@ -23,7 +23,6 @@ from spikewright.engine.population.layout import lay_out
 from spikewright.model.design import Design
 from spikewright.model.encoders import Direct
 from spikewright.model.layers import Sparse
-from spikewright.model.scaling import FEATURE_LIMIT
 from spikewright.model.spaces import not_a_number
 
 Features = NDArray[np.float64]
@@ -103,52 +102,30 @@ def decide_samples(
     share: Sharing = map,
 ) -> NDArray[Any]:
     """As `decide_rows`, for all samples of these recordings, end to end. Each starts from rest."""
-    actions = population.design.actions
-    recordings = [features[start:][:length] for start, length in zip(starts, lengths, strict=True)]
-
-    def decide(member: int) -> NDArray[Any]:
-        values = np.concatenate(read_recordings(population, recordings, member, share))
-        if graded:
-            return values.T.astype(float)
-        return values.argmax(axis=1) if actions.kind == "discrete" else actions.at(values)[:, 0]
-
-    return np.array(list(map(decide, range(len(population)))))
-
-
-def read_recordings(
-    population: Population, recordings: Sequence[Features], member: int = 0, share: Sharing = map
-) -> list[NDArray[np.float32]]:
-    """For each recording[step, feature], from rest, a streaming agent's readout[step, output].
-
-    That is what its decoder would be given if the agent took the samples one at a time.
-    """
-    design, (scaling, network) = population.design, population.member(member)
-    is_direct = isinstance(design.encoder, Direct) and not design.picture
+    design = population.design
+    is_direct = isinstance(design.encoder, Direct) and not design.decoder.reads_spikes
     if not (is_direct and design.carry_state and design.window == design.frames.stack == 1):
         raise SpikewrightError(
-            "whole recordings need the direct encoder, a window of 1 and carry_state; use act"
+            "whole recordings need the direct encoder, a readout, a window of 1 and carry_state; "
+            "use act"
         )
 
-    def scaled(number: int) -> NDArray[np.float32]:
-        features = np.asarray(recordings[number], float)
-        if features.shape[1:] != scaling.center.shape:
-            raise SpikewrightError(
-                f"recording {number} has the shape {list(features.shape)}; "
-                f"give [steps, {len(scaling.center)}]"
-            )
-        if np.isnan(features).any():
-            step, feature = np.argwhere(np.isnan(features))[0]
-            raise SpikewrightError(
-                f"recording {number} has NaN in step {step}, feature {feature}; fill it in"
-            )
-        values = (features - scaling.center) * scaling.gain
-        return np.asarray(values.clip(-FEATURE_LIMIT, FEATURE_LIMIT), np.float32)
+    def work(job: tuple[int, slice]) -> NDArray[Any]:
+        (scaling, network), own = (
+            population.member(job[0]),
+            zip(starts[job[1]], lengths[job[1]], strict=True),
+        )
+        recordings = [scaling.scaled(features[start : start + length]) for start, length in own]
+        readout = np.concatenate(network.simulate_each(recordings)).astype(float)
+        if design.actions.kind == "continuous":
+            return design.actions.from_shares(readout)[:, 0]
+        return readout.T if graded else readout.argmax(axis=1)
 
-    def work(span: slice) -> list[NDArray[np.float32]]:
-        return network.simulate_each([scaled(number) for number in range(span.start, span.stop)])
-
-    parts = share(work, chunks(len(recordings), _RECORDINGS_PER_JOB))
-    return [each for part in parts for each in part]
+    spans = chunks(len(starts), _RECORDINGS_PER_JOB)
+    parts = iter(share(work, [(n, span) for n in range(len(population)) for span in spans]))
+    return np.array(
+        [np.concatenate([next(parts) for _ in spans], -1) for _ in range(len(population))]
+    )
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

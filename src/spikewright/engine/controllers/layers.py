@@ -122,7 +122,7 @@ class LayerController(Controller):
         return self._listed(choices[self._own])
 
     def _linear(self, *_: Any) -> Any:
-        self._decision[:] = self._design.actions.at(self.q_values())
+        self._decision[:] = self._design.actions.from_shares(self.q_values())
         return self._read()[()]
 
     def _contest(self, _: Any, states: Any) -> Any:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from spikewright.model.design import Design
-from spikewright.model.scaling import FEATURE_LIMIT, Scaling
+from spikewright.model.scaling import Scaling
 from spikewright.tasks.task import Cases
 
 _SORTED_TOGETHER = 8  # Batches. Cases of like length then share one, and little of it is padding.
 
 
 class Stretch(NamedTuple):
-    """Each is [sample, case, ...], of the cases that last this long. Those come first in a batch."""
+    """Each is [sample, case, ...], of the cases that last this long, which come first."""
 
     first: int
     """The number of its first sample."""
@@ -34,10 +34,7 @@ class Batches:
         self._size, self._truncation = size, truncation
         self._starts, self.lengths = cases.starts, cases.lengths
         self._per_sample = bool(design.observations.table and design.observations.table.per_sample)
-        scaled = (cases.features - scaling.center) * scaling.gain
-        self._inputs = torch.tensor(
-            scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT, out=scaled).astype(np.float32, "C")
-        )
+        self._inputs = torch.tensor(scaling.scaled(cases.features))
         self._weights, self._targets = cases.weights.astype(np.float32), torch.tensor(cases.targets)
         self.target_scale = 1.0
         """What a numeric target was divided by, beyond the decoder's own scaling."""

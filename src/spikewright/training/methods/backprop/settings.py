@@ -1,4 +1,4 @@
-"""Backprop's settings. The fields' defaults suit plain rows, and recordings replace some of them."""
+"""Backprop's settings. The fields' defaults suit plain rows, and recordings replace some."""
 
 import math
 from typing import TYPE_CHECKING, Any, ClassVar

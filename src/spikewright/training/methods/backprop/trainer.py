@@ -108,7 +108,7 @@ class Supervised:
             tensor.copy_(torch.tensor(state[name]))
 
     def _update(self, done: Pass, stretch: Stretch, rate: float) -> list[float]:
-        """The result is the weighted sums of the loss and the score, their weight, the norm and 1."""
+        """It gives weighted sums of the loss and the score, their weight, the norm and 1."""
         settings, judged = self.settings, stretch.weights.nonzero(as_tuple=True)
         outputs, targets, weights = (
             e[judged] for e in (done.outputs, stretch.targets, stretch.weights)
