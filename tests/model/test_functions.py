@@ -47,7 +47,9 @@ class Spelt(AdEx):
     def step(state, current, params, fire):
         v, w, wait = state
         rise = params.sharpness * math.exp(min((v - 1) / params.sharpness, 3.0)) ** 1
-        v = np.where(~(wait == 0) & (wait != -1), 0.0, max(-1.0, 0.9 * v + 0.1 * rise - w + current))
+        v = np.where(
+            ~(wait == 0) & (wait != -1), 0.0, max(-1.0, 0.9 * v + 0.1 * rise - w + current)
+        )
         spike = fire(v, 1.5)
         w = 0.9 * w + 0.01 * (math.tanh(v) + np.tanh(v)) * np.exp(0 * v) + 0.1 * spike
         return (v - v * spike, w, np.where(spike > 0, params.pause, np.maximum(wait - 1, 0))), spike
@@ -101,7 +103,9 @@ def test_population_kernels(neuron):
     assert fills_lanes(agent.population)
     (record,) = agent.record([[0.7]]).layers
     for currents, potentials in zip(record.currents[0].T, record.potentials[0].T, strict=True):
-        np.testing.assert_allclose(potentials, [v for _, v in by_hand(currents.tolist())], atol=1e-4)
+        np.testing.assert_allclose(
+            potentials, [v for _, v in by_hand(currents.tolist())], atol=1e-4
+        )
     assert record.spikes[0, :, 2:].any()
 
 

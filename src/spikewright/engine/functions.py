@@ -7,6 +7,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -79,15 +80,19 @@ def _has_lanes(*kinds: Any) -> bool:
 def _teach(ours: Callable[..., Any], on_lanes: Any, on_numbers: Any) -> None:
     """`ours` takes lanes and numbers. Numba has its twins on numbers already."""
 
-    def for_twin(*kinds: Any) -> Any:
-        return (lambda *kinds: on_lanes(*kinds)) if _has_lanes(*kinds) else None
+    def pick(otherwise: Any) -> Any:
+        def choose(*kinds: Any) -> Any:
+            if (chosen := on_lanes if _has_lanes(*kinds) else otherwise) is None:
+                return None
+            calls = lambda a: chosen(a), lambda a, b: chosen(a, b), lambda a, b, c: chosen(a, b, c)
+            return calls[len(kinds) - 1]
 
-    def for_ours(*kinds: Any) -> Any:
-        return for_twin(*kinds) or (lambda *kinds: on_numbers(*kinds))
+        return choose
 
-    overload(ours, jit_options={"forceinline": True})(for_ours)
+    teach = partial(overload, jit_options={"forceinline": True}, strict=False)
+    teach(ours)(pick(on_numbers))
     for twin in set(functions.TWINS[ours]) - {builtins.min, builtins.max}:
-        overload(twin, jit_options={"forceinline": True})(for_twin)
+        teach(twin)(pick(None))
 
 
 @inline

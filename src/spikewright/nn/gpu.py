@@ -124,7 +124,10 @@ def _launch(
     programs = math.ceil(samples * channels / kernels.BLOCK)
     if is_recurrent:
         block = max(32, 1 << (channels - 1).bit_length())
-        programs, options = samples, options | {"block": block, "num_warps": 4 if block < 512 else 8}
+        programs, options = (
+            samples,
+            options | {"block": block, "num_warps": 4 if block < 512 else 8},
+        )
     given = [each.contiguous() if each is not None and each.numel() else None for each in arrays]
     with _device_of(arrays[0]):
         kernel[(programs,)](*given, samples * channels, channels, window, *constants, **options)

@@ -182,6 +182,8 @@ class SpikingLayer(NeuronModule):
         return inputs
 
     def _check(self, inputs: Tensor) -> None:
+        if plain.is_recorded():
+            return
         channels, image = self.weight.shape[1], ", height, width" * (self.weight.ndim == 4)
         if inputs.ndim != self.weight.ndim + 1 or inputs.shape[2] != channels or not len(inputs):
             raise SpikewrightError(

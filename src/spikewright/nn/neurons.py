@@ -115,7 +115,7 @@ class NeuronModule(nn.Module):
         shape = inputs.shape[2:] if weight is None else weight.shape[:1]
         rest = (*self.dynamics.rest, *[0.0] * (recurrent is not None))
         state = state if isinstance(state, Tensor) or state is not UNASKED else None
-        if state is not None and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if state is not None and not plain.is_recorded():
             require_state(state, (batch, len(rest), *shape))
         tensors = [each for each in (inputs, state, *weights, *learned) if each is not None]
         fused = fused and self.fused and _can_fuse(tensors, recurrent)
@@ -175,7 +175,7 @@ class SpikingNeurons(NeuronModule):
     def forward(self, inputs: Tensor, state: Any = UNASKED, *, potentials: bool = False) -> Any:
         """The spikes; (spikes, state) if a state is passed, even None; or with `potentials`,
         (spikes, state, potentials)."""
-        if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if not plain.is_recorded():
             pairs = zip(self.size[::-1], inputs.shape[::-1], strict=False)
             fits = inputs.ndim >= 2 + len(self.size) and all(a in (1, b) for a, b in pairs)
             if not fits or not len(inputs):
@@ -209,7 +209,7 @@ def to_numpy(tensor: Tensor) -> Any:
 
 def _can_fuse(tensors: Sequence[Tensor], recurrent: Tensor | None) -> bool:
     inputs = tensors[0]
-    if plain.is_transformed() or (not torch.jit.is_tracing() and not inputs.numel()):  # type: ignore[attr-defined,no-untyped-call]
+    if plain.is_transformed() or (not plain.is_recorded() and not inputs.numel()):
         return False
     if any(each.device != inputs.device for each in tensors):
         return False

@@ -31,7 +31,7 @@ def key_of(dynamics: Dynamics) -> str:
 def run(key: str, potentials: bool, *tensors: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """The spikes, the last state and the potentials. `tensors` are as `_forward` takes them."""
     learning = torch.is_grad_enabled() and any(e is not None and e.requires_grad for e in tensors)
-    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+    if plain.is_recorded():
         results = _forward_operator(*tensors, key, potentials, True)  # One graph serves both uses.
     elif torch.compiler.is_compiling():
         results = _forward_operator(*tensors, key, potentials, learning)

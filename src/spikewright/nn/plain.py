@@ -66,8 +66,13 @@ def stepper(
 
 def is_traced() -> bool:
     """Whether PyTorch is transforming the code, which it cannot do through a kernel of ours."""
-    compiled = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    return bool(compiled or is_transformed())
+    compiled = torch.compiler.is_compiling() or is_recorded()
+    return compiled or is_transformed()
+
+
+def is_recorded() -> bool:
+    """Whether `torch.jit.trace` is at work, under which sizes are tensors and cannot be checked."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
 
 
 def is_transformed() -> bool:

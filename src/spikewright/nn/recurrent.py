@@ -14,6 +14,7 @@ from spikewright.model.drive import FIRST_RATE, first_deviation
 from spikewright.model.dynamics import Dynamics, Slope, Surrogate
 from spikewright.model.layers import Dense, Readout
 from spikewright.model.neurons import Integrator, Neuron
+from spikewright.nn import plain
 from spikewright.nn.layers import require_sizes
 from spikewright.nn.neurons import (
     UNASKED,
@@ -135,7 +136,7 @@ class SpikingRNN(nn.Module):
         if isinstance(inputs, PackedSequence):
             return answer(self._packed(inputs, state, potentials), None)
         signal = _by_step(inputs, self.input_size, self.batch_first)
-        if state is not None and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if state is not None and not plain.is_recorded():
             self._require_state(state, signal.shape[1:2] if inputs.ndim == 3 else ())
         if state is not None and inputs.ndim == 2:
             state = state[:, None]
@@ -272,7 +273,7 @@ def _by_step(inputs: Any, features: int, batch_first: bool) -> Tensor:
         raise SpikewrightError(f"this layer takes a tensor, not a {type(inputs).__name__}; {cure}")
     if inputs.ndim in (2, 3):
         signal = inputs[:, None] if inputs.ndim == 2 else inputs.transpose(0, int(batch_first))
-        if torch.jit.is_tracing() or (signal.shape[2] == features and len(signal)):  # type: ignore[attr-defined,no-untyped-call]
+        if plain.is_recorded() or (signal.shape[2] == features and len(signal)):
             return signal
     axes = "batch, step" if batch_first else "step, batch"
     raise SpikewrightError(

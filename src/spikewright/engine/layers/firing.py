@@ -82,7 +82,7 @@ class Feedback(NamedTuple):
     weights: Floats
     """[block of senders, neuron, lane]"""
     errors: Floats
-    """[sample, block, lane]: the gradient of the last spikes, and then of those before the first."""
+    """[sample, block, lane]: the gradient of the last spikes, then of those before the first."""
     sent: Floats
     """Laid out as the currents. It gets the spikes that arrived in each step."""
 

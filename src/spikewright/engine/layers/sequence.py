@@ -7,25 +7,24 @@ pieces follow from the sizes alone, so no result depends on the number of thread
 Signals are [step, sample, channel] with any strides, and states [sample, variable, neuron].
 """
 
-import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikewright.engine.lanes import WIDTH, empty, zeros
-from spikewright.engine.layers import dense, rows
 from spikewright.engine.layers.firing import Feedback, Floats, Recurrence, constants_of, firing
 from spikewright.engine.layers.geometry import padded
-from spikewright.engine.layers.synapses import BAND, ROWS
+from spikewright.engine.layers.matrix import Matrix, is_sparse
 from spikewright.engine.layers.threads import chunks, shares, together
+from spikewright.engine.layers.workspace import Lanes, Workspace, borrowed
 from spikewright.model.dynamics import Dynamics
 from spikewright.model.tracing import trace
 
 _SAMPLES, _NEURON_STEPS = 8, 2**12  # Of a piece, and of each sample in it.
 _MOST_JOBS = 16  # Each sums a gradient of its own.
-_CROWDED = 0.3  # Above this share of active inputs, a dense product beats following the events.
 _WORK_PER_THREAD = 2**17  # Neuron steps that repay waking a thread.
 
 
@@ -57,46 +56,13 @@ def _piece_steps(pitch: int) -> int:
     return max(_NEURON_STEPS // pitch, 8) | 1  # Odd, or samples would compete for cache lines.
 
 
-class Matrix:
-    """Weights[receiver, sender], laid out for the kernels."""
-
-    def __init__(self, weights: Floats) -> None:
-        (receivers, senders), pitch = weights.shape, padded(len(weights))
-        self.senders, self.blocks = senders, pitch // WIDTH
-        self.weights = zeros((senders, self.blocks, WIDTH))
-        self.weights.reshape(senders, pitch)[:, :receivers] = weights.T
-
-    def events(self) -> rows.Events:
-        return rows.Events.of(self.senders, self.blocks)
-
-    def multiply(self, values: Floats, results: Floats) -> None:
-        """From padded values[case, sender] to results[case, block, lane]."""
-        if _is_sparse(values, self.senders):
-            rows.gather(values, self.weights, self.events(), results.ravel())
-            return
-        cases, blocks = np.arange(len(values)), np.arange(self.blocks)
-        left = values.ravel(), cases * values.shape[1], np.arange(self.senders)
-        result = results.ravel(), cases * self.blocks, blocks
-        dense.multiply(*left, self.weights.ravel(), blocks, self.blocks, *result, False, BAND, ROWS)
-
-    def add_gradient(self, gradient: Floats, values: Floats, errors: Floats) -> None:
-        """Given that of `multiply`'s results. `gradient` is laid out as the weights."""
-        if _is_sparse(values, self.senders):
-            rows.scatter(values, gradient, self.events(), errors.ravel())
-            return
-        senders, blocks = np.arange(self.senders), np.arange(self.blocks)
-        left = values.ravel(), senders, np.arange(len(values)) * values.shape[1]
-        result = gradient.ravel(), senders * self.blocks, blocks
-        dense.multiply(*left, errors.ravel(), blocks, self.blocks, *result, True, BAND, ROWS)
-
-
 class SequenceLayer:
     def __init__(self, dynamics: Dynamics, parameters: Parameters) -> None:
         weights, bias, recurrent, learned = self._parameters = parameters
         self.neurons, self.pitch = len(bias), padded(len(bias))
         self.blocks, self._entries = self.pitch // WIDTH, len(dynamics.rest)
         self.variables = self._entries + (recurrent is not None)
-        self.kernels = firing(trace(dynamics).source)
+        self._dynamics, self.kernels = dynamics, firing(trace(dynamics).source)
         shared = len(learned) - len(dynamics.varied)
         values = [*(np.ravel(each)[0] for each in learned[:shared]), *learned[shared:]]
         self.constants = constants_of(dynamics, bias, values)
@@ -104,9 +70,17 @@ class SequenceLayer:
             None if each is None else Matrix(each) for each in (weights, recurrent)
         )
 
-    def recurrence(self) -> Recurrence | None:
-        """With scratch memory for one thread."""
-        return self._recurrent and Recurrence(self._recurrent.weights, self._recurrent.events())
+    def firing(self, currents: Floats, outputs: Floats, states: Floats, events: Any) -> Any:
+        """The call that turns these currents into spikes. `events` are from `events()`."""
+        recurrence = self._recurrent and Recurrence(self._recurrent.weights, events)
+        arguments = currents, *self.constants, currents.shape[2], None, None, outputs, states
+        return self.kernels.forward.bind(
+            ("sequence", events and events.span), *arguments, recurrence
+        )
+
+    def events(self) -> Any:
+        """One thread's scratch memory for recurrent spikes."""
+        return self._recurrent and self._recurrent.events()
 
     def forward(
         self, inputs: Floats, state: Floats, potentials: bool, learning: bool, threads: int
@@ -117,35 +91,38 @@ class SequenceLayer:
         sizes = saved_sizes(steps * learning, samples, self.neurons, self.variables)
         saved, states = Saved(*(empty((size,)) for size in sizes)), self._in_blocks(state)
 
-        def job(groups: Sequence[slice]) -> None:
-            recurrence, scratch = self.recurrence(), _Scratch()
-            for group in groups:
-                own = states[group]
-                for number, span in enumerate(chunks(steps, _piece_steps(self.pitch))):
-                    given = inputs[span, group]
-                    window, count, _ = given.shape
-                    shape = count, 1, window, self.blocks, WIDTH
-                    if learning:
-                        currents, start = self._piece(saved, steps, samples, group, span, number)
-                        start[:] = own
-                    else:
-                        currents = scratch.take("currents", shape)
-                    self._drive(given, currents, scratch)
-                    outputs, kept = scratch.take("outputs", shape), own
-                    if potentials:
-                        kept = scratch.take("states", (count, 1, window + 1, *own.shape[3:]))
-                        kept[:, :, :1] = own
-                    self.kernels.forward(
-                        currents, *self.constants, window, None, None, outputs, kept, recurrence
-                    )
-                    spikes[span, group] = _by_step(outputs, self.neurons)
-                    if potentials:
-                        own[:] = kept[:, :, :1]
-                        levels[span, group] = _by_step(
-                            kept[:, :, 1:, :: self.variables], self.neurons
-                        )
+        spans, sparse = chunks(steps, _piece_steps(self.pitch)), is_sparse(inputs)
 
-        jobs = [partial(job, groups) for groups in self._jobs(steps, samples)]
+        def job(groups: Sequence[slice], space: Workspace) -> None:
+            events, weigh = self.events(), self.synapses and self.synapses.product(sparse)
+            for group, (number, span) in product(groups, enumerate(spans)):
+                given, own = inputs[span, group], states[group]
+                window, count, _ = given.shape
+                outputs, kept = space.take("outputs", window, count, self.neurons), own
+                if learning:
+                    currents, start = self._piece(saved, steps, samples, group, span, number)
+                    start[:] = own
+                else:
+                    currents = space.take("currents", window, count, self.neurons).blocks
+                if not weigh:
+                    Lanes.of(currents, self.neurons).fill(given)
+                elif window > 1 and not given.strides[0]:  # A constant input is weighed once.
+                    once = space.take("once", 1, count, self.neurons).blocks
+                    weigh(space.fill("inputs", given[:1]).cases, once)
+                    currents[:] = once
+                else:
+                    weigh(space.fill("inputs", given).cases, currents)
+                if potentials:
+                    kept = space.take("states", window + 1, count, own[0].size).blocks
+                    kept[:, :, :1] = own
+                self.firing(currents, outputs.blocks, kept, events)()
+                spikes[span, group] = outputs.signal
+                if potentials:
+                    own[:] = kept[:, :, :1]
+                    first = np.ascontiguousarray(kept[:, :, 1:, :: self.variables])
+                    levels[span, group] = Lanes.of(first, self.neurons).signal
+
+        jobs = [partial(borrowed, job, groups) for groups in self._jobs(steps, samples)]
         together(self._threads(threads, inputs), jobs)
         return spikes, self._from_blocks(states, self.variables), levels, saved
 
@@ -168,70 +145,56 @@ class SequenceLayer:
         last = self._in_blocks(of_state).reshape(samples, blocks, self.variables, WIDTH)
         carry[:, :, :entries], of_sent = last[:, :, :entries], last[:, :, -1].copy()
         jobs, matrices = self._jobs(steps, samples), (self.synapses, self._recurrent)
-        totals = [each and zeros((len(jobs), *each.weights.shape)) for each in matrices]
+        totals: Any = [each and zeros((len(jobs), *each.weights.shape)) for each in matrices]
         weights, _, recurrent, _ = self._parameters
-        transposed = Matrix(weights.T) if weights is not None and to_inputs else None
-        returning = None if recurrent is None else self._returning
+        pass_on = Matrix(weights.T).product(False) if weights is not None and to_inputs else None
+        returning = None if recurrent is None else _by_block(recurrent)
+        spans = list(enumerate(chunks(steps, _piece_steps(self.pitch))))[::-1]
+        sparse = is_sparse(inputs), self._dynamics.neuron.spiking
+        kind = "sequence", of_potentials is None, returning is None
 
-        def job(index: int) -> None:
-            scratch, pieces = _Scratch(), list(enumerate(chunks(steps, _piece_steps(self.pitch))))
-            for group, (number, span) in ((g, p) for g in jobs[index] for p in pieces[::-1]):
+        def job(index: int, space: Workspace) -> None:
+            into_weights, into_recurrent = (
+                matrix and matrix.gradient(total[index], follows)
+                for matrix, total, follows in zip(matrices, totals, sparse, strict=True)
+            )
+            for group, (number, span) in product(jobs[index], spans):
                 kept, start = self._piece(saved, steps, samples, group, span, number)
-                (count, _, window, _, _), feedback = kept.shape, None
-                currents, room = scratch.take("currents", kept.shape), entries
-                currents[:] = kept
-                errors = scratch.fill("errors", of_spikes[span, group])
-                direct = None
+                (count, _, window, _, _), direct, feedback = kept.shape, None, None
+                currents, room = space.take("currents", window, count, self.neurons), entries
+                currents.blocks[:] = kept
+                errors = space.fill("errors", of_spikes[span, group]).blocks
                 if of_potentials is not None:
-                    direct = scratch.fill("direct", of_potentials[span, group])
+                    direct = space.fill("direct", of_potentials[span, group]).blocks
                 if returning is not None:
-                    feedback = Feedback(returning, of_sent[group], scratch.take("sent", kept.shape))
+                    sent = space.take("sent", window, count, self.neurons)
+                    feedback = Feedback(returning, of_sent[group], sent.blocks)
                     room *= count * blocks
-                history = scratch.take("history", (window, room, WIDTH))
-                rest = history, sums[group], carried, start, direct, feedback
-                self.kernels.backward(currents, *self.constants, errors, *rest)
-                if self.synapses:
-                    given = _cases(scratch.fill("inputs", inputs[span, group]))
-                    self.synapses.add_gradient(totals[0][index], given, currents)  # type: ignore[index]
-                if self._recurrent and feedback:
-                    self._recurrent.add_gradient(totals[1][index], _cases(feedback.sent), currents)  # type: ignore[index]
-                if transposed:
-                    passed = scratch.take("passed", (count, 1, window, transposed.blocks, WIDTH))
-                    transposed.multiply(_cases(currents), passed)
-                    currents = passed
+                history = space.take("history", 1, window, room * WIDTH).cases
+                rest = errors, history, sums[group], carried, start, direct, feedback
+                self.kernels.backward.bind(kind, currents.blocks, *self.constants, *rest)()
+                if into_weights:
+                    into_weights(space.fill("inputs", inputs[span, group]).cases, currents.blocks)
+                if into_recurrent:
+                    into_recurrent(sent.cases, currents.blocks)
+                passed = space.take("passed", window, count, features) if pass_on else currents
+                if pass_on:
+                    pass_on(currents.cases, passed.blocks)
                 if to_inputs:
-                    of_inputs[span, group] = _by_step(currents, features)
+                    of_inputs[span, group] = passed.signal
 
-        together(self._threads(threads, inputs), [partial(job, n) for n in range(len(jobs))])
+        calls = [partial(borrowed, job, index) for index in range(len(jobs))]
+        together(self._threads(threads, inputs), calls)
         last[:, :, -1] = of_sent
         last[:, :, :entries] = carry[:, :, :entries]
         of_weights, of_recurrent = (
-            None if each is None else _cases(each.sum(axis=0)[:, None, None])[:, : self.neurons].T
+            None if each is None else each.sum(axis=0).reshape(-1, self.pitch)[:, : self.neurons].T
             for each in totals
         )
         of_bias = sums[:, :blocks].sum(axis=0).ravel()[: self.neurons]
         of_learned: Any = self._from_blocks(carry.sum(axis=0)[None], len(carried))[0, entries:]
         gradients = Parameters(of_weights, of_bias, of_recurrent, of_learned)
         return of_inputs, self._from_blocks(last, self.variables), gradients
-
-    def _drive(self, given: Floats, currents: Floats, scratch: "_Scratch") -> None:
-        if not self.synapses:
-            _fill(currents, given)
-        elif len(given) > 1 and not given.strides[0]:  # A constant input is weighed once.
-            once = scratch.take("once", (len(currents), 1, 1, self.blocks, WIDTH))
-            self._drive(given[:1], once, scratch)
-            currents[:] = once
-        else:
-            values = _cases(scratch.fill("inputs", given))
-            self.synapses.multiply(values, currents)
-
-    @cached_property
-    def _returning(self) -> Floats:
-        weights = zeros((self.blocks, self.neurons, WIDTH))
-        whole = np.zeros((self.neurons, self.pitch), np.float32)
-        whole[:, : self.neurons] = self._parameters.recurrent
-        weights[:] = whole.reshape(self.neurons, -1, WIDTH).swapaxes(0, 1)
-        return weights
 
     def _jobs(self, steps: int, samples: int) -> list[list[slice]]:
         """Groups of samples. Short sequences go in larger ones, to spare calls."""
@@ -264,40 +227,10 @@ class SequenceLayer:
         return whole.reshape(len(blocks), variables, -1)[..., : self.neurons].copy()
 
 
-class _Scratch:
-    """One job's buffers, by name. They begin as zeros, and their padding stays so."""
-
-    def __init__(self) -> None:
-        self._memory: dict[str, Floats] = {}
-
-    def take(self, name: str, shape: tuple[int, ...]) -> Floats:
-        size = math.prod(shape)
-        if len(self._memory.get(name, ())) < size:
-            self._memory[name] = zeros((size,))
-        return self._memory[name][:size].reshape(shape)
-
-    def fill(self, name: str, signal: Floats) -> Floats:
-        steps, samples, channels = signal.shape
-        lanes = self.take(name, (samples, 1, steps, padded(channels) // WIDTH, WIDTH))
-        _by_step(lanes, channels)[:] = signal
-        return lanes
-
-
-def _by_step(lanes: Floats, channels: int) -> Floats:
-    """[sample, 1, step, block, lane] as a signal."""
-    return lanes.reshape(len(lanes), lanes.shape[2], -1)[..., :channels].swapaxes(0, 1)
-
-
-def _fill(lanes: Floats, signal: Floats) -> None:
-    whole = _by_step(lanes, padded(signal.shape[2]))
-    whole[..., : signal.shape[2]], whole[..., signal.shape[2] :] = signal, 0
-
-
-def _cases(lanes: Floats) -> Floats:
-    return lanes.reshape(-1, lanes.shape[3] * WIDTH)
-
-
-def _is_sparse(values: Floats, senders: int) -> bool:
-    """Judged by a few cases, as both products give the same result."""
-    some = values[:: 1 + len(values) // 8, :senders]
-    return bool(np.count_nonzero(some) < _CROWDED * some.size)
+def _by_block(recurrent: Floats) -> Floats:
+    """As `Feedback.weights`."""
+    neurons = len(recurrent)
+    weights = zeros((padded(neurons) // WIDTH, neurons, WIDTH))
+    for block, own in zip(weights, chunks(neurons, WIDTH), strict=True):
+        block[:, : own.stop - own.start] = recurrent[:, own]
+    return weights

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from spikewright.engine.compiler import Kernel
 from spikewright.engine.lanes import WIDTH, zeros
-from spikewright.engine.layers import rows
 from spikewright.engine.layers.geometry import padded
 from spikewright.engine.layers.pipeline import Plan
 from spikewright.engine.layers.sequence import Parameters, SequenceLayer
@@ -69,20 +68,15 @@ class _Stage:
         assert own.synapses is not None
         cases, is_constant = inputs.reshape(-1, inputs.shape[2]), inputs.shape[1] < window
         weighed = zeros((plan.samples, 1, 1, own.blocks, WIDTH)) if is_constant else currents
-        self.calls: list[Callable[[], Any]] = [partial(own.synapses.multiply, cases, weighed)]
-        if len(cases) < _FEW_CASES or not takes_numbers:
-            events = own.synapses.events()
-            arguments = cases, own.synapses.weights, events, weighed.ravel()
-            self.calls = [rows.gather.bind(len(events.span), *arguments)]
+        is_sparse = len(cases) < _FEW_CASES or not takes_numbers
+        self.calls: list[Callable[[], Any]] = [own.synapses.bound(is_sparse, cases, weighed)]
         if is_constant:
             self.calls.append(partial(np.copyto, currents, weighed))
         if plan.states > 1:
             self._start = np.empty_like(self.states[:, :, :1])
             self.calls.append(partial(np.copyto, self._start, self.states[:, :, :1]))
-        recurrence, outputs = own.recurrence(), self.outputs.reshape(currents.shape)
-        firing = currents, *own.constants, window, None, None, outputs, self.states, recurrence
-        kind = "stream", recurrence and len(recurrence.events.span)
-        self.calls.append(own.kernels.forward.bind(kind, *firing))
+        outputs = self.outputs.reshape(currents.shape)
+        self.calls.append(own.firing(currents, outputs, self.states, own.events()))
 
     def record(self) -> LayerRecord:
         layer, variables = self._layer, len(self._layer.rest)
