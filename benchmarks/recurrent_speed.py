@@ -175,9 +175,7 @@ def main() -> None:
         print("|", " | ".join(cells), "|")
     if sys.platform == "linux":
         short, long = (peak_megabytes(steps, options) for steps in (1000, 10_000))
-        print(
-            f"\nMemory: {short:.0f} MB for 1,000 steps, {long:.0f} MB for 10,000: {long / short:.1f}×"
-        )
+        print(f"\nMemory: {short:.0f} MB for 1,000 steps, and {long / short:.2f}× that for 10,000")
 
 
 if __name__ == "__main__":

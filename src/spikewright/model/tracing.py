@@ -177,7 +177,7 @@ class Symbol:
     def __invert__(self) -> "Symbol":
         return self.apply("sub", 1, reflected=True)
 
-    def __or__(self, other: Any) -> "Symbol":
+    def __or__(self, other: Any) -> Any:
         return ~(~self & 1 - other)
 
     def __pow__(self, exponent: Any) -> Any:

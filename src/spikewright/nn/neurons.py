@@ -22,7 +22,7 @@ Result = tuple[Tensor, Tensor, Tensor | None]
 
 UNASKED: Any = "unasked"
 """In place of a state, where the caller wants none back."""
-_MARGIN = 1e-4  # From a bound, where a learned value would have no gradient.
+_MARGIN = 1e-6  # Of its range from a bound, where a learned value would have no gradient.
 
 
 class NeuronModule(nn.Module):
@@ -30,6 +30,8 @@ class NeuronModule(nn.Module):
 
     fused = True
     dynamics: Dynamics
+    starts: Tensor
+    scales: Tensor
 
     def _hold(
         self,
@@ -51,15 +53,18 @@ class NeuronModule(nn.Module):
         # A learned threshold is the neuron's own times exp(log_gain), so it stays positive.
         for field in dynamics.fields:
             self.register_parameter(f"log_gain_{field}", nn.Parameter(torch.zeros(())))
-        self._ranges = {
-            field: (*neuron.bounds(field), abs(getattr(neuron, field)) or 1.0)
-            for field in dynamics.per_neuron
-        }
-        for field, (low, high, _) in self._ranges.items():
-            start = _checked(field, given.get(field, getattr(neuron, field)), shape, low, high)
-            self.register_buffer(f"start_{field}", start)
+        starts, scales = [], []
+        for field in dynamics.per_neuron:
+            bounds, usual = neuron.bounds(field), getattr(neuron, field)
+            starts.append(_checked(field, given.get(field, usual), shape, *bounds))
+            scales.append(_scale(*bounds, max(abs(usual), float(starts[-1].abs().max())) or 1.0))
             shift = nn.Parameter(torch.zeros(shape)) if field in learn else None
             self.register_parameter(f"shift_{field}", shift)
+        if starts:
+            self.register_buffer("starts", torch.stack(starts))
+            table = torch.tensor(scales).T.contiguous()
+            self.register_buffer("scales", table.view(3, -1, *[1] * len(shape)))
+        self._rows = [dynamics.per_neuron.index(field) for field in dynamics.varied.values()]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -67,10 +72,17 @@ class NeuronModule(nn.Module):
 
     def per_neuron(self) -> dict[str, Tensor]:
         """The present values of the fields that each neuron has for itself."""
-        return {
-            field: _shifted(getattr(self, f"start_{field}"), getattr(self, f"shift_{field}"), *own)
-            for field, own in self._ranges.items()
-        }
+        fields = self.dynamics.per_neuron
+        return dict(zip(fields, self._values(), strict=True)) if fields else {}
+
+    def _values(self) -> Tensor:
+        """[field, ...]: a start exactly while its shift is 0, and always within its bounds."""
+        own = [getattr(self, f"shift_{field}") for field in self.dynamics.per_neuron]
+        shifts = torch.stack([torch.zeros_like(self.starts[0]) if e is None else e for e in own])
+        low, high, gain = self.scales.unbind()
+        odds = ((self.starts - low) / (span := high - low)).logit(_MARGIN)
+        moved = odds.addcmul(shifts, gain).sigmoid() - odds.sigmoid()
+        return self.starts.addcmul(moved, span).clamp(low, high)
 
     def thresholds(self) -> dict[str, Tensor]:
         """The present value of each field that is learned once for the whole layer."""
@@ -91,9 +103,17 @@ class NeuronModule(nn.Module):
 
     def _learned(self) -> list[Tensor]:
         """As `Dynamics.learned`."""
-        own, gains = self.per_neuron(), [gain.exp() for gain in self.log_gains()]
-        varied = [self._aligned(own[field]) for field in self.dynamics.varied.values()]
-        return self.dynamics.tuned(gains) + varied
+        values: Any = self._values() if self._rows else None
+        varied = [self._aligned(values[row]) for row in self._rows]
+        return self.dynamics.tuned([gain.exp() for gain in self.log_gains()]) + varied
+
+    def _table(self, blank: Tensor) -> Tensor:
+        """The same as one tensor, for neurons in the shape of `blank`."""
+        is_ready = self._rows == list(range(len(self._rows))) and not self.dynamics.fields
+        if is_ready and self._rows and self.starts.ndim == 2 and blank.ndim == 1:
+            return self._values().expand(-1, *blank.shape)  # Most layers are spared the rest.
+        rows = [each.expand_as(blank) for each in self._learned()]
+        return torch.stack(rows) if rows else blank.new_zeros((0, *blank.shape))
 
     def _aligned(self, values: Tensor) -> Tensor:
         """In a shape that broadcasts against a step's currents."""
@@ -108,7 +128,7 @@ class NeuronModule(nn.Module):
         weights: Weights = (None, None, None),
     ) -> Result:
         """Without weights, the inputs are currents[step, batch, ...]."""
-        (weight, bias, recurrent), learned = weights, self._learned()
+        weight, bias, recurrent = weights
         if not inputs.is_floating_point():  # Spikes may come as integers or booleans.
             inputs = inputs.to(torch.get_default_dtype() if weight is None else weight.dtype)
         steps, batch = inputs.shape[:2]
@@ -117,25 +137,25 @@ class NeuronModule(nn.Module):
         state = state if isinstance(state, Tensor) or state is not UNASKED else None
         if state is not None and not plain.is_recorded():
             require_state(state, (batch, len(rest), *shape))
-        tensors = [each for each in (inputs, state, *weights, *learned) if each is not None]
+        tensors = [each for each in (inputs, state, *weights) if each is not None]
+        tensors += self.log_gains() + ([self.starts] if self._rows else [])
         fused = fused and self.fused and _can_fuse(tensors, recurrent)
         if weight is not None and (not fused or gpu.takes(inputs)):
             inputs, weight, bias = functional.linear(inputs, weight, bias), None, None
         if not fused:
             spikes, last, levels = plain.run(
-                self.dynamics, inputs.unbind(), learned, state, recurrent, potentials
+                self.dynamics, inputs.unbind(), self._learned(), state, recurrent, potentials
             )
             return spikes, torch.stack(last, dim=1), levels
         blank = inputs.new_zeros(shape, dtype=torch.float32)
-        if state is None:
+        if state is None and any(rest):
             state = torch.stack([blank + value for value in rest]).expand(batch, -1, *shape)
-        table = blank.new_zeros((0, *shape))
-        if learned:
-            table = torch.stack([each.expand(shape) for each in learned])
-        # The dummy axis lets neurons of any shape, even none, be flattened.
-        signal, start, table = (
-            each[..., None].flatten(axis) for each, axis in ((inputs, 2), (state, 2), (table, 1))
-        )
+        elif state is None:
+            state = blank.new_zeros((batch, len(rest), *shape))
+        signal, start, table = inputs, state, self._table(blank)
+        if len(shape) != 1:  # The dummy axis lets neurons of any shape, even none, be flattened.
+            signal, start = signal[..., None].flatten(2), start[..., None].flatten(2)
+            table = table[..., None].flatten(1)
         spikes, state, levels = operator.run(
             self._key, potentials, signal.float(), start, weight, bias, recurrent, table
         )
@@ -231,20 +251,13 @@ def _checked(field: str, values: Any, shape: tuple[int, ...], low: float, high: 
     return start
 
 
-def _shifted(start: Tensor, shift: Tensor | None, low: float, high: float, unit: float) -> Tensor:
-    """`start` exactly while `shift` is 0, and within the bounds whatever it is.
+def _scale(low: float, high: float, size: float) -> tuple[float, float, float]:
+    """The range of a learned value of about this size, and its log-odds in it per unit of shift.
 
-    Between two bounds `shift` adds to the log-odds, and beside one to the log of the distance.
+    Near a lone bound, a shift thus adds to the log of the distance from it. With no bound, it adds
+    that many times the size.
     """
-    if shift is None:
-        return start
     if low == -math.inf and high == math.inf:
-        return start + unit * shift
-    if low == -math.inf or high == math.inf:
-        sign, bound = (1, low) if high == math.inf else (-1, high)
-        distance = (start - bound).abs().clamp(min=_MARGIN * unit)
-        return torch.addcmul(start, distance, shift.clamp(max=30).expm1(), value=sign).clamp(
-            low, high
-        )
-    odds = ((start - low) / (high - low)).logit(_MARGIN)
-    return start.add((odds + shift).sigmoid() - odds.sigmoid(), alpha=high - low).clamp(low, high)
+        return -20 * size, 20 * size, 0.1
+    reach = 1000 * (size + min(abs(low), abs(high)))
+    return -reach if low == -math.inf else low, reach if high == math.inf else high, 1.0

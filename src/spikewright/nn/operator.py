@@ -62,7 +62,7 @@ def _layer(key: str, *tensors: Tensor | None) -> SequenceLayer:
 def _tensor(array: Any) -> Tensor:
     if array is None or not array.size:
         return torch.empty(0 if array is None else array.shape, dtype=torch.float32)
-    return torch.from_numpy(np.ascontiguousarray(array)).view(-1).view(array.shape).detach()
+    return torch.from_numpy(np.ascontiguousarray(array))
 
 
 def _forward(
@@ -104,7 +104,7 @@ def _backward(
     """The gradient of each of `_forward`'s tensors."""
     saved, errors = (currents, history), (of_spikes, of_state, of_potentials)
     if gpu.takes(inputs):
-        return gpu.backward(_dynamics(key), inputs, recurrent, learned, *saved, *errors)
+        return gpu.backward(_dynamics(key), inputs, recurrent, learned, currents, history, *errors)
     of_inputs, of_start, gradients = _layer(key, weight, bias, recurrent, learned).backward(
         _array(inputs),
         Saved(*map(_array, saved)),

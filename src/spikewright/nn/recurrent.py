@@ -170,7 +170,7 @@ class SpikingRNN(nn.Module):
 
     def _packed(self, inputs: PackedSequence, state: Tensor | None, potentials: bool) -> Any:
         """Stretch by stretch, in each of which the same sequences go on."""
-        sizes, lengths = inputs.batch_sizes.unique_consecutive(return_counts=True)
+        sizes, lengths = inputs.batch_sizes.unique_consecutive(return_counts=True)  # type: ignore[no-untyped-call]
         _by_step(inputs.data, self.input_size, False)
         if state is not None:
             self._require_state(state, (int(sizes[0]),))

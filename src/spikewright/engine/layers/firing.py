@@ -63,9 +63,11 @@ def constants_of(dynamics: Dynamics, bias: Floats, learned: Sequence[Any]) -> Co
     table = zeros((blocks * (1 + len(varied)) + len(rest), WIDTH))
     table.ravel()[: len(bias)] = bias
     table[blocks : blocks + len(rest)] = np.array(rest)[:, None]
-    for row, name in enumerate(varied, blocks + len(rest)):
-        table[row :: len(varied)] = np.resize(values[name], (blocks, WIDTH))
-        values[name] = 0
+    own = np.ones((len(varied), blocks * WIDTH), np.float32)
+    for row, name in enumerate(varied):
+        own[row, : len(bias)], values[name] = values[name], 0
+    by_block = own.reshape(len(varied), blocks, WIDTH).swapaxes(0, 1)
+    table[blocks + len(rest) :] = by_block.reshape(-1, WIDTH)
     params = tuple(map(np.float32, values.values()))
     return Constants(table, params, (0,) * len(rest), (0,) * len(varied), len(bias))
 

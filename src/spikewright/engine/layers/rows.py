@@ -15,6 +15,8 @@ from spikewright.engine.lanes import WIDTH, load, load_like, multiply_add, store
 from spikewright.engine.layers.geometry import MAX_SPAN, padded
 from spikewright.engine.primitives import lowest_bit, pick, to_bits
 
+_CASES = 272  # Listed at once.
+
 
 class Events(NamedTuple):
     """Scratch memory for the senders of one step that are not silent."""
@@ -30,12 +32,22 @@ class Events(NamedTuple):
         return cls(np.zeros(room, np.uint32), np.zeros(room, np.float32), span)
 
 
+def lists() -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """Scratch memory for the cases in which each sender of a block is not silent."""
+    return np.empty(WIDTH, np.uint32), np.empty((WIDTH, _CASES), np.uint32)
+
+
+@inline
+def _fired(values: Any, row: int, senders: int) -> Any:
+    return to_bits(load(values, row) != 0) & (1 << min(WIDTH, senders)) - 1
+
+
 @inline
 def find(events: Events, values: Any, row: int, stride: int, senders: int) -> int:
     """List the senders that are not zero, whose blocks lie `stride` apart from `row` on."""
     count = 0
     for first in range(0, senders, WIDTH):
-        fired = to_bits(load(values, row) != 0) & (1 << min(WIDTH, senders - first)) - 1
+        fired = _fired(values, row, senders - first)
         while fired:
             lane, fired = lowest_bit(fired), fired & fired - 1
             events.senders[np.uintp(count)] = first + lane
@@ -68,14 +80,27 @@ def gather(values: Any, weights: Any, events: Any, currents: Any) -> None:
 
 
 @Kernel
-def scatter(values: Any, gradient: Any, events: Any, errors: Any) -> None:
-    """Add each current's gradient, `errors`, to that of the weights that made it."""
-    (senders, blocks, _), span = gradient.shape, events.span
-    for case in range(len(values)):
-        count = find(events, values, case * (values.shape[1] // WIDTH), 1, senders)
-        for block in range(0, blocks, len(span)):
-            error = load_like(errors, case * blocks + block, span)
-            for event in range(np.uintp(count)):
-                own = events.senders[event] * blocks + block
-                before = load_like(gradient, own, span)
-                store(gradient, own, multiply_add(events.levels[event], error, before))
+def scatter(values: Any, gradient: Any, span: Any, counts: Any, cases: Any, errors: Any) -> None:
+    """Add each current's gradient, `errors`, to that of the weights that made it.
+
+    `counts` and `cases` are from `lists()`.
+    """
+    (senders, blocks, _), pitch = gradient.shape, values.shape[1]
+    for first in range(0, senders, WIDTH):
+        for start in range(0, len(values), _CASES):
+            # Sender by sender, so that each one's sums stay in registers.
+            counts[:] = 0
+            for case in range(start, min(start + _CASES, len(values))):
+                fired = _fired(values, (case * pitch + first) // WIDTH, senders - first)
+                while fired:
+                    lane, fired = np.uintp(lowest_bit(fired)), fired & fired - 1
+                    cases[lane, counts[lane]] = case
+                    counts[lane] += 1
+            for block in range(0, blocks, len(span)):
+                for sender in range(first, min(first + WIDTH, senders)):
+                    sums, own = load_like(gradient, sender * blocks + block, span), sender - first
+                    for event in range(counts[np.uintp(own)]):
+                        case = cases[np.uintp(own), event]
+                        error = load_like(errors, case * blocks + block, span)
+                        sums = multiply_add(values[case, np.uintp(sender)], error, sums)
+                    store(gradient, sender * blocks + block, sums)

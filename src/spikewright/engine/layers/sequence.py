@@ -25,7 +25,7 @@ from spikewright.model.tracing import trace
 
 _SAMPLES, _NEURON_STEPS = 8, 2**12  # Of a piece, and of each sample in it.
 _MOST_JOBS = 16  # Each sums a gradient of its own.
-_WORK_PER_THREAD = 2**17  # Neuron steps that repay waking a thread.
+_WORK_PER_THREAD = 2**16  # Neuron steps that repay waking a thread.
 
 
 class Parameters(NamedTuple):
@@ -92,6 +92,8 @@ class SequenceLayer:
         saved, states = Saved(*(empty((size,)) for size in sizes)), self._in_blocks(state)
 
         spans, sparse = chunks(steps, _piece_steps(self.pitch)), is_sparse(inputs)
+        for matrix in filter(None, (self.synapses, self._recurrent)):
+            _ = matrix.weights  # Laid out once, and not by each thread.
 
         def job(groups: Sequence[slice], space: Workspace) -> None:
             events, weigh = self.events(), self.synapses and self.synapses.product(sparse)
@@ -145,7 +147,7 @@ class SequenceLayer:
         last = self._in_blocks(of_state).reshape(samples, blocks, self.variables, WIDTH)
         carry[:, :, :entries], of_sent = last[:, :, :entries], last[:, :, -1].copy()
         jobs, matrices = self._jobs(steps, samples), (self.synapses, self._recurrent)
-        totals: Any = [each and zeros((len(jobs), *each.weights.shape)) for each in matrices]
+        totals: Any = [each and zeros((len(jobs), *each.shape)) for each in matrices]
         weights, _, recurrent, _ = self._parameters
         pass_on = Matrix(weights.T).product(False) if weights is not None and to_inputs else None
         returning = None if recurrent is None else _by_block(recurrent)
@@ -188,8 +190,7 @@ class SequenceLayer:
         last[:, :, -1] = of_sent
         last[:, :, :entries] = carry[:, :, :entries]
         of_weights, of_recurrent = (
-            None if each is None else each.sum(axis=0).reshape(-1, self.pitch)[:, : self.neurons].T
-            for each in totals
+            matrix and matrix.summed(total) for matrix, total in zip(matrices, totals, strict=True)
         )
         of_bias = sums[:, :blocks].sum(axis=0).ravel()[: self.neurons]
         of_learned: Any = self._from_blocks(carry.sum(axis=0)[None], len(carried))[0, entries:]

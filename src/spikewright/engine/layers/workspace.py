@@ -11,7 +11,7 @@ _MAX_VIEWS, _MAX_IDLE_NUMBERS = 256, 2**23
 
 
 class Lanes(NamedTuple):
-    """Views of one buffer."""
+    """Views of one buffer. Its padding holds anything, as no result depends on spare lanes."""
 
     blocks: Floats
     """[sample, 1, step, block, lane]"""
@@ -19,16 +19,15 @@ class Lanes(NamedTuple):
     """[sample × step, padded channel]"""
     signal: Floats
     """[step, sample, channel]"""
-    padding: Floats
 
     @classmethod
     def of(cls, blocks: Floats, channels: int) -> Self:
         whole = blocks.reshape(len(blocks), blocks.shape[2], -1)
         cases = whole.reshape(-1, whole.shape[2])
-        return cls(blocks, cases, whole[..., :channels].swapaxes(0, 1), cases[:, channels:])
+        return cls(blocks, cases, whole[..., :channels].swapaxes(0, 1))
 
     def fill(self, signal: Floats) -> Self:
-        self.signal[...], self.padding[...] = signal, 0
+        self.signal[...] = signal
         return self
 
 
