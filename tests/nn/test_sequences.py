@@ -61,8 +61,8 @@ def fast_sigmoid(distance):
 
 MODULES = {
     "adaptive": lambda: SpikingRNN(5, 40, 2),
-    "through-reset": lambda: SpikingRNN(
-        5, 7, bias=False, neuron=sw.Adaptive(reset="subtract"), detach_reset=False
+    "detached": lambda: SpikingRNN(
+        5, 7, bias=False, neuron=sw.Adaptive(reset="subtract"), detach_reset=True
     ),
     "asymmetric": lambda: SpikingRNN(
         5, 33, neuron=sw.Asymmetric(synaptic_decay=0.5), learn=["synaptic_decay"]

@@ -69,6 +69,11 @@ class Dynamics:
         """The parameters that get a gradient: those of `fields`, and then the `varied`."""
         return (*(name for names in self.fields.values() for name in names), *self.varied)
 
+    @cached_property
+    def _is_lifted(self) -> bool:
+        """Known beforehand, since `torch.compile` cannot follow the lifting itself."""
+        return lifted(self.neuron.step) is not self.neuron.step
+
     def require_gains(self) -> None:
         """A gain on a learned field must do to the neuron just what `tuned` does."""
         neuron, own = self.neuron, self.neuron.parameters()
@@ -95,7 +100,7 @@ class Dynamics:
     ) -> tuple[State, Any]:
         """One step under a weighted input. Gradients pass through `fire` but not `sharp_fire`."""
         neuron, current = self.neuron, drive
-        step = lifted(neuron.step)
+        step = lifted(neuron.step) if self._is_lifted else neuron.step
         synapse: State = ()
         if neuron.synaptic_decay:
             current = params.synaptic_decay * state[-1] + current

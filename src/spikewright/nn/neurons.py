@@ -32,6 +32,8 @@ class NeuronModule(nn.Module):
     dynamics: Dynamics
     starts: Tensor
     scales: Tensor
+    _rows: Sequence[int] = ()
+    """For each of `Dynamics.varied`, its field's place in `starts`."""
 
     def _hold(
         self,

@@ -96,7 +96,7 @@ class SpikingRNN(nn.Module):
         neuron: Neuron | str = "adaptive",
         recurrent: bool = True,
         surrogate: Surrogate | Slope = "atan",
-        detach_reset: bool = True,
+        detach_reset: bool = False,
         learn: Iterable[str] | None = None,
         per_neuron: PerNeuron | None = None,
     ) -> None:
