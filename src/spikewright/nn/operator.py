@@ -31,7 +31,7 @@ def key_of(dynamics: Dynamics) -> str:
 def run(key: str, potentials: bool, *tensors: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """The spikes, the last state and the potentials. `tensors` are as `_forward` takes them."""
     learning = torch.is_grad_enabled() and any(e is not None and e.requires_grad for e in tensors)
-    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+    if plain.is_recorded():
         results = _forward_operator(*tensors, key, potentials, True)  # One graph serves both uses.
     elif torch.compiler.is_compiling():
         results = _forward_operator(*tensors, key, potentials, learning)
@@ -62,7 +62,7 @@ def _layer(key: str, *tensors: Tensor | None) -> SequenceLayer:
 def _tensor(array: Any) -> Tensor:
     if array is None or not array.size:
         return torch.empty(0 if array is None else array.shape, dtype=torch.float32)
-    return torch.from_numpy(np.ascontiguousarray(array)).view(-1).view(array.shape).detach()
+    return torch.from_numpy(np.ascontiguousarray(array))
 
 
 def _forward(
@@ -104,7 +104,7 @@ def _backward(
     """The gradient of each of `_forward`'s tensors."""
     saved, errors = (currents, history), (of_spikes, of_state, of_potentials)
     if gpu.takes(inputs):
-        return gpu.backward(_dynamics(key), inputs, recurrent, learned, *saved, *errors)
+        return gpu.backward(_dynamics(key), inputs, recurrent, learned, currents, history, *errors)
     of_inputs, of_start, gradients = _layer(key, weight, bias, recurrent, learned).backward(
         _array(inputs),
         Saved(*map(_array, saved)),
