@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+import safetensors.torch
 import snntorch
 import torch
 from support.modules import lone_neuron, make_sums_exact
@@ -13,7 +14,7 @@ from support.neurons import Own
 from torch.nn import functional
 
 import spikewright as sw
-from spikewright.nn import SpikingConv2d, SpikingLinear, SpikingQNetwork
+from spikewright.nn import SpikingConv2d, SpikingLinear, SpikingQNetwork, network_of
 
 both_paths = pytest.mark.parametrize("fused", [True, False])
 NEURONS = ["lif", "ternary", "asymmetric", "izhikevich", "cuba-lif"]
@@ -109,12 +110,20 @@ def test_first_weights_suit_the_neuron():
 
 def test_a_state_dict_from_layers_that_scaled_their_currents_is_converted():
     layer = SpikingLinear(3, 2, "cuba-lif")
-    weights, state = layer.weight.detach().clone(), copy.deepcopy(layer.state_dict())
+    weights = layer.weight.detach().clone()
+    state = safetensors.torch.load(safetensors.torch.save(layer.state_dict()))
     layer.load_state_dict(state)
     assert torch.equal(layer.weight, weights)
-    state._metadata[""]["version"] = 1
-    layer.load_state_dict(state)
-    assert torch.equal(layer.weight, weights * layer.weight_scale)
+    old = {key: state[key] for key in ("weight", "bias")}
+    for _ in range(2):  # Loading leaves the dict as it was.
+        layer.load_state_dict(old)
+        assert torch.equal(layer.weight, weights * layer.weight_scale)
+    assert list(SpikingLinear(3, 2, "lif").state_dict()) == ["weight", "bias"]
+
+
+def test_network_of_says_how_to_open_a_run():
+    with pytest.raises(sw.SpikewrightError, match=r"sw\.load"):
+        network_of("runs/pole")
 
 
 def atan_slope(distance):

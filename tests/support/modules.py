@@ -15,5 +15,5 @@ def make_sums_exact(module):
 def lone_neuron(neuron, fused, **options):
     layer = SpikingLinear(1, 1, neuron, **options)
     layer.fused = fused
-    layer.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)}, strict=False)
+    layer.load_state_dict(layer.state_dict() | {"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
     return layer

@@ -41,7 +41,6 @@ class SpikingLayer(NeuronModule):
     """Weights and the neurons that they drive. It takes and gives [step, batch, ...]."""
 
     stride = 1
-    _version = 2
 
     def __init__(
         self,
@@ -62,6 +61,8 @@ class SpikingLayer(NeuronModule):
         if bias:
             self.bias = nn.Parameter(torch.empty(shape[0]).uniform_(-bound, bound))
         self._hold(Dynamics(neuron, surrogate, detach_reset), shape[:1], learn, per_neuron)
+        if self.weight_scale != 1:  # In a key, since safetensors keeps nothing else.
+            self.register_buffer("weight_format", torch.tensor(2))
 
     @property
     def weight_scale(self) -> float:
@@ -169,11 +170,13 @@ class SpikingLayer(NeuronModule):
         sizes = f", kernel_size={tuple(kernel)}, stride={self.stride}" if kernel else ""
         return f"{inputs}, {outputs}{sizes}, neuron={self.dynamics.neuron.name}"
 
-    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
-        if metadata.get("version") == 1:  # Its layers multiplied their currents by the scale.
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        # Layers that saved no format multiplied their currents by the scale.
+        if self.weight_scale != 1 and (mark := f"{prefix}weight_format") not in state:
+            state[mark] = torch.tensor(2)
             for key in state.keys() & {f"{prefix}weight", f"{prefix}bias"}:
                 state[key] = state[key] * self.weight_scale
-        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _aligned(self, values: Tensor) -> Tensor:
         return values[:, None, None] if self.weight.ndim == 4 else values

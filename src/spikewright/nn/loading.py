@@ -1,7 +1,7 @@
 """From plain data back to PyTorch: each kind of layer has a module here."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import nn
@@ -18,6 +18,7 @@ from spikewright.nn.recurrent import LeakyReadout, SpikingRNN
 from spikewright.nn.sequential import SpikingSequential
 
 
+@runtime_checkable
 class Trained(Protocol):
     @property
     def design(self) -> Design: ...
@@ -31,6 +32,8 @@ def network_of(subject: Trained | Network) -> nn.Module:
 
     Any other agent, or a bare network, becomes a `SpikingSequential` over [step, batch, ...].
     """
+    if not isinstance(subject, Trained | Network):
+        raise SpikewrightError("network_of takes an agent or a Network; open a run with sw.load")
     layers: Any = (subject if isinstance(subject, Network) else subject.network).layers
     remembers = any(each.recurrent is not None for each in layers) or layers[-1].rest
     if isinstance(subject, Network) or remembers or subject.design.carry_state:
