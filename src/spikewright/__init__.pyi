@@ -15,6 +15,7 @@ from .model.decoders import Greedy as Greedy
 from .model.decoders import Linear as Linear
 from .model.decoders import Rate as Rate
 from .model.decoders import Voting as Voting
+from .model.design import Design as Design
 from .model.encoders import Bernoulli as Bernoulli
 from .model.encoders import Direct as Direct
 from .model.encoders import Encoder as Encoder
@@ -41,6 +42,7 @@ from .model.neurons import Izhikevich as Izhikevich
 from .model.neurons import Neuron as Neuron
 from .model.neurons import ReLU as ReLU
 from .model.neurons import Ternary as Ternary
+from .model.scaling import Scaling as Scaling
 from .model.schema import Table as Table
 from .model.state import State as State
 from .studies.commands import compare as compare
@@ -49,12 +51,16 @@ from .studies.reports.report import report as report
 from .studies.reports.video import watch as watch
 from .studies.reproduction.reproduce import reproduce as reproduce
 from .studies.study import Study as Study
+from .tasks.source import Source as Source
+from .tasks.task import Task as Task
 from .training.diagnosis import diagnose as diagnose
 from .training.experiment import Experiment as Experiment
 from .training.methods import DQN as DQN
 from .training.methods import NEAT as NEAT
 from .training.methods import Backprop as Backprop
 from .training.methods.base import Method as Method
+from .training.methods.base import Round as Round
+from .training.methods.base import Trainer as Trainer
 from .training.run.folder import Run as Run
 from .training.train import resume as resume
 from .training.train import train as train

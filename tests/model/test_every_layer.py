@@ -162,6 +162,10 @@ def built(kind, shape=(5,), **changes):
         (lambda: built("dense", weights=np.ones((38, 5))), "float32"),
         (lambda: built("dense", bias=np.ones(2, np.float32)), "one bias for each row"),
         (lambda: built("dense", bias=np.full(38, np.inf, np.float32)), "finite"),
+        (lambda: built("dense", bias=np.full(38, 1e20, np.float32)), "size up to"),
+        (lambda: sw.Network(built("dense")), "list of 1 to"),
+        (lambda: built("convolution", (2, 9, 8), image=4), "channels, height, width"),
+        (lambda: built("sparse", inputs=1.0), "must be whole"),
         (lambda: built("dense", neuron=None), "needs a Neuron"),
         (lambda: built("readout", neuron=NEURON), "readout, which has none"),
         (lambda: built("convolution", (2, 9, 8), stride=0), "stride"),
@@ -174,3 +178,9 @@ def built(kind, shape=(5,), **changes):
 def test_mistakes_are_named(build, cause):
     with pytest.raises(sw.SpikewrightError, match=cause):
         build()
+
+
+def test_a_layer_takes_a_neurons_name_and_numpys_integers():
+    assert built("dense", neuron="lif").neuron == sw.LIF()
+    layer = built("sparse", neuron="lif", inputs=np.int64(5))
+    assert (layer.neuron, type(layer.describe()["inputs"])) == (sw.LIF(), int)

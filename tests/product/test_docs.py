@@ -73,6 +73,12 @@ def test_the_q_learning_examples_run(command):
     command.python("guide.py")
 
 
+def test_the_agent_examples_run():
+    script = "\n".join(blocks("docs/agents.md", "python"))
+    exec(script.replace("generations=20", "generations=2"), names := {})
+    assert sw.inspect(names["mixed"]).synapses == names["agent"].network.synapses + 2
+
+
 def test_the_table_examples_run():
     frame().rename(columns={"kind": "species"}).assign(site="a").to_csv("plants.csv", index=False)
     exec("\n".join(blocks("docs/tables.md", "python")), {})

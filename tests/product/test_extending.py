@@ -10,8 +10,6 @@ from toys import Sign, interrupt, quick
 
 import spikewright as sw
 from spikewright.core.settings import Named
-from spikewright.model.design import Design
-from spikewright.training.methods.base import Round
 
 
 class Thirds(sw.Encoder):
@@ -29,15 +27,11 @@ class Thirds(sw.Encoder):
         return sw.Receptors(floor, current=2 * neuron.scale.current)
 
 
-class Raffle(sw.Decoder):
+class Raffle(sw.Voting):
     """Voting, in which every tie is drawn."""
 
     name = "raffle"
-    actions = "discrete"
-
-    @property
-    def is_random(self):
-        return True
+    ties: str = "random"
 
 
 class Guessing(sw.Method):
@@ -45,7 +39,6 @@ class Guessing(sw.Method):
 
     name = "guessing"
     unit = "generation"
-    measure = "fitness"
     guesses: int = 12
     spread: float = 1.0
 
@@ -53,10 +46,6 @@ class Guessing(sw.Method):
     def defaults(cls, observations, actions):
         coding = {"encoder": "signed-pair", "decoder": "voting"}
         return {"neuron": "lif", **coding, "method": {"name": cls.name}}
-
-    def design(self, observations, actions, neuron, encoder, decoder):
-        parts = {"neuron": neuron, "encoder": encoder, "decoder": decoder}
-        return Design(observations=observations, actions=actions, window=self.window, **parts)
 
     def ranges(self):
         return {"spread": (0.5, 2.0)}
@@ -77,7 +66,7 @@ class Guesser:
 
     def advance(self):
         self.made += 1
-        return Round(steps=1, episodes=0, fitness=None, metrics={"made": self.made})
+        return sw.Round(steps=1, episodes=0, fitness=None, metrics={"made": self.made})
 
     def agent(self):
         design, rng = self.design, np.random.default_rng([self.seed, self.made])
@@ -130,6 +119,40 @@ def test_a_decoder_is_found_by_name_saved_and_obeyed():
     network = agent.network.with_numbers([0 * layer.weights], [0 * layer.bias])
     silent = dataclasses.replace(agent, network=network)
     assert np.mean([silent.act([0.5]) for _ in range(1000)]) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("base", "actions"), [(sw.Decoder, None), (sw.Decoder, "discrete"), (sw.Voting, "continuous")]
+)
+def test_a_decoder_with_no_rule_is_refused(base, actions):
+    with pytest.raises(sw.SpikewrightError, match="no rule for the decoder Fewest"):
+        type("Fewest", (base,), {"actions": actions} if actions else {})()
+
+
+def test_a_trained_decoders_calibration_does_not_reach_the_next_run():
+    decoder = sw.Voting(calibration={"offsets": [1, 2, 3], "advantage_learning": 0.5})
+    run = sw.train(Sign, quick(generations=1), neuron="lif", decoder=decoder, threads=1)
+    assert run.experiment.decoder.calibration is run.agent.design.decoder.calibration is None
+
+
+@pytest.mark.parametrize(
+    ("floor", "cause"), [([0, 1], r"broadcast to .*\[1, 3\]"), ([1, 0, -1], "must rise")]
+)
+def test_receptors_that_do_not_fit_are_refused(monkeypatch, floor, cause):
+    monkeypatch.setattr(Thirds, "receptors", lambda *_: sw.Receptors(np.array(floor), current=1))
+    with pytest.raises(sw.SpikewrightError, match=cause):
+        sw.train(Sign, quick(), neuron="lif", encoder=Thirds(edge=9), threads=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "member"),
+    [(Thirds, "bank"), (Thirds, "receptors")]
+    + [(Guessing, each) for each in ("defaults", "rounds", "start")],
+)
+def test_a_missing_member_is_named(monkeypatch, kind, member):
+    monkeypatch.delattr(kind, member)
+    with pytest.raises(sw.SpikewrightError, match=f"{kind.__name__} must define `{member}`"):
+        sw.train(Sign, Guessing(), neuron="lif", encoder=Thirds(edge=9), threads=1)
 
 
 def test_a_method_trains_resumes_and_is_tuned():

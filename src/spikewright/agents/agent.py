@@ -43,10 +43,19 @@ class Agent:
     """If that was a table, a sorted hash of each row that it was trained or validated on."""
     factory: Factory | None = None
     """The user's function that makes the environment. It is never saved."""
+    _measured_on: tuple[Any, ...] = ()
+    """What `activity` holds for. `dataclasses.replace` hands it on, and so shows a change."""
 
     def __post_init__(self) -> None:
         self.network.require_design(self.design)
         self.scaling.require_features(0 if self.design.picture else self.design.observations.size)
+        # A decoder is calibrated, and a table's columns relearned, with no change to any spike.
+        decoder = self.design.decoder.model_copy(update={"calibration": None})
+        coding = dict(self.design, decoder=decoder, observations=None)
+        own = self.network, coding, *(each.tobytes() for each in self.scaling)
+        if self._measured_on not in ((), own):
+            vars(self)["activity"] = None
+        vars(self)["_measured_on"] = own if self.activity else ()
 
     def initial_state(
         self, batch: int | None = None, seed: int | Sequence[int] | None = None
@@ -80,7 +89,11 @@ class Agent:
             self.population, state.batch
         )
         controller.state.assign(state)
-        result = controller.act(observation), controller.state.copy()
+        try:
+            result = controller.act(observation), controller.state.copy()
+        except SpikewrightError as error:
+            rows = f"a batch of {state.batch}" if state.batch else "one episode, not a batch"
+            raise SpikewrightError(f"{error} (the state is of {rows})") from None
         self._idle[state.batch] = controller
         for batch in list(self._idle)[:-_IDLE_CONTROLLERS]:
             self._idle.pop(batch, None)
@@ -98,7 +111,7 @@ class Agent:
 
     def record(self, observations: Iterable[Any], seed: int = 0) -> Record:
         """The actions, spikes and potentials of an episode in which it sees these in turn."""
-        if not (observations := list(observations)):
+        if not np.iterable(observations) or not (observations := list(observations)):
             raise SpikewrightError("there is nothing to record; give a list of observations")
         controller = controller_for(self.population, record=True)
         controller.reset(_whole(seed) % 2**63)

@@ -90,6 +90,10 @@ class Named(Settings):
         values = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
         return cls.kind(values.pop("name", None))(**values)
 
+    @classmethod
+    def _lacks(cls, member: str) -> SpikewrightError:
+        return SpikewrightError(f"the {cls.family} {cls.__name__} must define `{member}`")
+
     def describe(self) -> dict[str, Any]:
         # A file holds only the name, which must lead back to this class and no other.
         if self.kinds().get(getattr(self, "name", "").lower()) is not type(self):

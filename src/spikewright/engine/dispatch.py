@@ -18,6 +18,7 @@ from spikewright.engine.controllers.layers import LayerController
 from spikewright.engine.controllers.population import PopulationController
 from spikewright.engine.layers.threads import chunks
 from spikewright.engine.network import Population
+from spikewright.engine.physics import Physics
 from spikewright.engine.population import rows as row_kernel
 from spikewright.engine.population.layout import lay_out
 from spikewright.model.design import Design
@@ -49,6 +50,11 @@ def fills_lanes(population: Population) -> bool:
         and layer.neuron == design.neuron
         and all(getattr(layer, name) == value for name, value in design.ports.items())
     )
+
+
+def physics_for(population: Population, find: Callable[[], Physics | None]) -> Physics | None:
+    """The task's compiled physics, which take a trial to find, if its kernels can use them."""
+    return find() if fills_lanes(population) else None
 
 
 def warm_ups(design: Design) -> list[Population]:

@@ -29,7 +29,8 @@ class Network:
     layers: Sequence[Layer]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layers", layers := tuple(self.layers))
+        layers = tuple(self.layers) if np.iterable(self.layers) else ()
+        object.__setattr__(self, "layers", layers)
         if not 1 <= len(layers) <= MAX_LAYERS + 1 or not all(isinstance(e, Layer) for e in layers):
             raise SpikewrightError(f"a network needs a list of 1 to {MAX_LAYERS} layers")
         if not all(layer.neuron for layer in (layers[0], *layers[:-1])):
@@ -106,13 +107,19 @@ class Network:
     def require_design(self, design: Design) -> None:
         first, last = self.layers[0], self.layers[-1]
         _require_input(1, first, design.input_shape)
-        if (math.prod(last.output_shape), bool(last.neuron)) != (
-            design.outputs,
-            design.decoder.reads_spikes,
-        ):
-            raise SpikewrightError("the network's last layer does not fit the decoder and actions")
-        if not all(design.neuron.may_become(each.neuron) for each in self.layers if each.neuron):
-            raise SpikewrightError("a layer's neuron is not the one that the design names")
+        kinds = "readout outputs", "output neurons"
+        given = f"{math.prod(last.output_shape)} {kinds[bool(last.neuron)]}"
+        if given != (needed := f"{design.outputs} {kinds[design.decoder.reads_spikes]}"):
+            raise SpikewrightError(
+                f"the last layer does not fit the decoder and actions: it has {given}, "
+                f"and they need {needed}"
+            )
+        for number, layer in enumerate(self.layers, 1):
+            if layer.neuron and not design.neuron.may_become(layer.neuron):
+                raise SpikewrightError(
+                    f"an agent's layers share one neuron model, but layer {number} has "
+                    f"{layer.neuron!r} and the design has {design.neuron!r}"
+                )
         neurons = design.inputs + sum(
             padded(layer.shape[0]) * math.prod(layer.shape[1:]) for layer in self.layers
         )

@@ -20,7 +20,7 @@ class Features:
     """Scaled features, as float32."""
 
     def __init__(self, observations: Observations, scaling: Scaling, batch: int | None) -> None:
-        features = np.zeros((batch or 1, observations.size))
+        self._features = features = np.zeros((batch or 1, observations.size))
         frames, rows = np.zeros(features.shape, np.float32), slice(None) if batch else 0
         self._write, self._frame = observations.writer(features[rows]), frames[rows]
         self._scale = _scale.bind(None, features, *(np.array(part) for part in scaling), frames)
@@ -29,7 +29,7 @@ class Features:
         """The frame, or one for each of a batch. It lasts until the next call."""
         self._write(observation)
         if (spoilt := self._scale()) >= 0:
-            raise not_a_number(spoilt)
+            raise not_a_number(spoilt, self._features)
         return self._frame
 
 
@@ -57,7 +57,8 @@ class Camera:
                 f"{shape}, got {pixels.dtype} of shape {pixels.shape}"
             )
         if pixels.dtype.kind == "f" and np.isnan(pixels).any():
-            raise not_a_number(int(np.isnan(pixels).argmax()))
+            rows = pixels.reshape(math.prod(self._batch), -1)
+            raise not_a_number(int(np.isnan(rows).any(axis=0).argmax()), rows)
         kind = np.uint8 if pixels.dtype in (np.uint8, np.bool_) else np.float32
         _, height, width, channels = self._layout
         planes = np.ascontiguousarray(pixels, kind).reshape(-1, height, width * channels)

@@ -1,15 +1,18 @@
 """Decoders: how the output neurons' spikes become an action."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Named
 from spikewright.model.calibration import Calibration
 from spikewright.model.neurons import NOMINAL_RATE
 
 
 class Decoder(Named):
+    """The rules are compiled, so a subclass of one can change only its name and its defaults."""
+
     family: ClassVar[str] = "decoder"
     actions: ClassVar[Literal["discrete", "continuous"]]
     reads_spikes: ClassVar[bool] = True
@@ -17,6 +20,14 @@ class Decoder(Named):
 
     calibration: Calibration | None = None
     """Only a trained agent's decoder has one."""
+
+    def model_post_init(self, _: Any, /) -> None:
+        rules = Voting, FirstSpike, Rate, Greedy, Linear
+        if not any(isinstance(self, rule) and self.actions == rule.actions for rule in rules):
+            raise SpikewrightError(
+                f"the engine has no rule for the decoder {type(self).__name__}; subclass "
+                f"{' or '.join(rule.__name__ for rule in rules)}, and keep its `actions`"
+            )
 
     @property
     def calibrated(self) -> Calibration:

@@ -47,10 +47,10 @@ class Encoder(Named):
     @property
     def bank(self) -> int:
         """Input neurons per feature."""
-        raise NotImplementedError
+        raise self._lacks("bank")
 
     def receptors(self, neuron: Neuron, features: int) -> Receptors:
-        raise NotImplementedError
+        raise self._lacks("receptors")
 
     def sends_spikes(self, neuron: Neuron, features: int) -> bool:
         return bool(self.receptors(neuron, features).spike)

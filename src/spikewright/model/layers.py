@@ -71,7 +71,12 @@ class Layer:
                     "dimensions, and its bias one of 1"
                 )
             if not _are_within(values):
-                raise SpikewrightError("a layer's weights and biases must be finite")
+                raise SpikewrightError(
+                    f"a layer's weights and biases must be finite, of size up to {MAX_MAGNITUDE:g}"
+                )
+        vars(self).update({k: int(v) for k, v in vars(self).items() if isinstance(v, np.integer)})
+        if self.neuron is not None:
+            object.__setattr__(self, "neuron", Neuron.resolve(self.neuron))
         object.__setattr__(self, "per_neuron", dict(sorted(self.per_neuron.items())))
         self._check()
         if self.per_neuron and self.kind not in ("dense", "convolution"):
@@ -237,8 +242,10 @@ class Convolution(Layer):
 
     def _check(self) -> None:
         super()._check()
-        if not _are_whole(self.stride, *self.image) or not 1 <= self.stride <= 4096:
-            raise SpikewrightError("a convolution needs whole sizes, and a stride from 1 to 4,096")
+        if not np.iterable(self.image) or not _are_whole(*self.image):
+            raise SpikewrightError("a convolution's image must be (channels, height, width) in int")
+        if not _are_whole(self.stride) or not 1 <= self.stride <= 4096:
+            raise SpikewrightError("a convolution needs a whole stride from 1 to 4,096")
         kernel_size(self.input_shape, self.weights.shape)
 
     @property
@@ -286,10 +293,9 @@ class Sparse(Layer):
     def _check(self) -> None:
         if not isinstance(self.neuron, Neuron) or not 0 < self.size <= MAX_SPARSE_NEURONS:
             raise SpikewrightError(f"a sparse layer needs 1 to {MAX_SPARSE_NEURONS:,} of a Neuron")
-        ends = self.inputs, self.outputs
-        if not (
-            _are_whole(*ends, self.ports) and 0 < min(ends) <= max(ends) <= self.ports <= self.size
-        ):
+        if not _are_whole(*(ends := (self.inputs, self.outputs)), self.ports) or min(ends) < 1:
+            raise SpikewrightError("a layer's inputs, outputs and ports must be whole, from 1")
+        if not max(ends) <= self.ports <= self.size:
             raise SpikewrightError("the layer has too few neurons for its inputs and outputs")
         for side in (self.pre, self.post):
             if getattr(side, "dtype", None) != np.int32 or side.shape != self.weights.shape:

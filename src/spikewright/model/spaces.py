@@ -227,9 +227,10 @@ class Actions(Settings):
         return rng.uniform(self.low, self.high)
 
 
-def not_a_number(feature: int) -> SpikewrightError:
+def not_a_number(feature: int, batch: Any = ()) -> SpikewrightError:
+    row = f" in row {np.isnan(batch[:, feature]).argmax()}" if len(batch) > 1 else ""
     return SpikewrightError(
-        f"feature {feature} of the observation is NaN; make the environment return numbers"
+        f"feature {feature} of the observation{row} is NaN; make the environment return numbers"
     )
 
 

@@ -210,7 +210,7 @@ class EnvironmentTask(Task):
         return declared_scaling(rule, bounds(self.env.observation_space))
 
     def _physics_for(self, population: Population) -> Physics | None:
-        return self.physics if dispatch.fills_lanes(population) else None
+        return dispatch.physics_for(population, lambda: self.physics)
 
 
 def _split(

@@ -172,8 +172,10 @@ def _as_table(family: type[Named], choice: object) -> dict[str, Any]:
     """A name, an object or a table, as a table of only what was chosen."""
     if isinstance(choice, family):
         name = choice.describe()["name"]
-        return {"name": name, **{key: getattr(choice, key) for key in choice.model_fields_set}}
+        choice = {"name": name, **{key: getattr(choice, key) for key in choice.model_fields_set}}
     table = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
     if "name" in table:
         table["name"] = family.kind(table["name"]).name
+    if issubclass(family, Decoder):
+        table.pop("calibration", None)  # A trained agent's does not hold for the next one.
     return table

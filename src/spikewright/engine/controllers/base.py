@@ -35,7 +35,7 @@ class Controller(ABC):
 
     def q_values(self) -> NDArray[Any]:
         """[row, action]: what a readout last gave."""
-        raise SpikewrightError("only an agent from dqn has Q-values; use act")
+        raise SpikewrightError("only an agent that ends in a readout has Q-values; use act")
 
     @abstractmethod
     def record(self, observations: Iterable[Any]) -> Record:

@@ -28,7 +28,7 @@ class PopulationController(Controller):
         else:
             kernel, last = rows.kernel_for(design), rows.Results.of(design, 1, count, graded=False)
             actions = last.actions[0]
-        self._write = design.observations.writer(features[own])
+        self._features, self._write = features, design.observations.writer(features[own])
         self._read = design.actions.reader(actions[-design.actions.size :].T[own])
         carried = state.layers[0] if state.layers else None
         kind = layout.neurons.params.dtype, len(layout.neurons.rest), carried is None
@@ -38,7 +38,7 @@ class PopulationController(Controller):
     def act(self, observation: Any) -> Any:
         self._write(observation)
         if (spoilt := self._decide()) >= 0:
-            raise not_a_number(spoilt)
+            raise not_a_number(spoilt, self._features)
         return self._read()
 
     def record(self, observations: Iterable[Any]) -> Record:

@@ -156,7 +156,7 @@ def _drawing(chance: Callable[..., Any]) -> Kernel:
                 bits[:, 0, word] = 0
                 continue
             for step in range(steps):
-                lot = uniform(seed + (word * steps + step) * WIDTH)
-                bits[step, 0, word] = to_bits(lot < probability)
+                drawn = uniform(seed + (word * steps + step) * WIDTH)
+                bits[step, 0, word] = to_bits(drawn < probability)
 
     return Kernel(draw, chance)

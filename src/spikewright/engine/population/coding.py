@@ -32,7 +32,7 @@ class Encoding:
         drives = np.empty((3, len(features), len(self._layout.active)), np.float32)
         episodes = np.zeros((len(features), 2), np.int64)
         if (spoilt := _encode(self._layout, np.ascontiguousarray(features), episodes, drives)) >= 0:
-            raise not_a_number(spoilt)
+            raise not_a_number(spoilt, features)
         return drives
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.lanes import rows
 from spikewright.engine.network import Population
 from spikewright.engine.slots import Neurons, allocate
@@ -137,11 +138,18 @@ def _coding(design: Design) -> Coding:
     decoder, actions, features = design.decoder, design.actions, design.observations.size
     table = design.encoder.receptors(design.neuron, features)
     receptors = np.empty((features, design.encoder.bank, 6), np.float32)
-    receptors[..., [FLOOR]] = table.floor[..., None]
+    try:
+        receptors[..., FLOOR] = table.floor
+        receptors[..., BASE], receptors[..., SLOPE] = table.current, table.slope
+        receptors[..., DELAY], receptors[..., DELAY_SLOPE] = table.delay, table.delay_slope
+    except ValueError:
+        raise SpikewrightError(
+            f"the encoder's receptors must broadcast to [feature, bank], {[*receptors.shape[:2]]}"
+        ) from None
     receptors[..., CEILING] = np.roll(receptors[..., FLOOR], -1, axis=1)
     receptors[:, -1, CEILING] = np.inf
-    receptors[..., BASE], receptors[..., SLOPE] = table.current, table.slope
-    receptors[..., DELAY], receptors[..., DELAY_SLOPE] = table.delay, table.delay_slope
+    if not (receptors[..., FLOOR] <= receptors[..., CEILING]).all():
+        raise SpikewrightError("the floors of the encoder's receptors must rise within each bank")
     limits = (actions.low or actions.starts, actions.high or actions.starts)
     full_rate = decoder.full_rate if isinstance(decoder, Rate) else 0.0
     return Coding(

@@ -54,9 +54,9 @@ class Trainer(Protocol):
 
 class Method(Named):
     family: ClassVar[str] = "method"
-    unit: ClassVar[str]
+    unit: ClassVar[str] = "round"
     """What the metrics call a round."""
-    measure: ClassVar[str]
+    measure: ClassVar[str] = "fitness"
     """What they call its score on training episodes."""
     learns_from_rows: ClassVar[bool] = False
     """Whether it takes tables."""
@@ -81,7 +81,7 @@ class Method(Named):
     @classmethod
     def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
         """The neuron, encoder, decoder and method that suit these spaces."""
-        raise NotImplementedError
+        raise cls._lacks("defaults")
 
     @classmethod
     def defaults_with(cls, encoder: type[Encoder]) -> dict[str, Any]:
@@ -101,7 +101,15 @@ class Method(Named):
         encoder: Encoder,
         decoder: Decoder,
     ) -> Design:
-        raise NotImplementedError
+        return Design(
+            observations=observations,
+            actions=actions,
+            neuron=neuron,
+            encoder=encoder,
+            decoder=decoder,
+            window=self.window,
+            carry_state=self.carry_state,
+        )
 
     def ranges(self) -> dict[str, Any]:
         """What tuning searches by default, as the `space` of `tune`."""
@@ -109,18 +117,17 @@ class Method(Named):
 
     @property
     def rounds(self) -> int:
-        raise NotImplementedError
+        raise self._lacks("rounds")
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
-        raise NotImplementedError
+        raise self._lacks("start")
 
-    def _require_coding(self, encoder: Encoder, decoder: Decoder, deep: bool) -> None:
+    def _require_coding(self, encoder: Encoder, decoder: Decoder, ports: bool) -> None:
+        """With `ports`, the coding drives input neurons and reads output neurons, not weights."""
         parts = (encoder, Encoder, LayerInput), (decoder, Decoder, ReadoutDecoder)
-        for part, family, for_deep in parts:
-            if isinstance(part, for_deep) != deep:
-                fitting = [
-                    n for n, kind in family.kinds().items() if issubclass(kind, for_deep) == deep
-                ]
+        for part, family, other in parts:
+            if isinstance(part, other) == ports:
+                fitting = [n for n, k in family.kinds().items() if issubclass(k, other) != ports]
                 raise SpikewrightError(
                     f"{self.name} cannot use the {part.family} {part.name!r}; "
                     f"use {' or '.join(fitting)}"

@@ -197,7 +197,7 @@ class DQNSettings(GradientSettings):
             raise SpikewrightError(
                 "dqn starts every decision from rest; set frame_stack for a memory"
             )
-        self._require_coding(encoder, decoder, deep=True)
+        self._require_coding(encoder, decoder, ports=False)
         return Design(
             observations=observations,
             actions=actions,

@@ -113,13 +113,13 @@ class QLearning:
             "actors": self.actors.state(),
             "explorer": self.explorer.state(),
         }
-        # "widening" is the stored name of the strength of advantage learning.
-        rest = {"format": _FORMAT, "widening": self.mean_advantage, "scaling": self.scaling}
+        rest = {"format": _FORMAT, "advantage": self.mean_advantage, "scaling": self.scaling}
         return flatten({**counts, **parts, **rest})
 
     def restore(self, state: Arrays) -> None:
         if "format" not in state:
-            state = state | flatten({"format": 1, "widening": self._advantage(int(state["steps"]))})
+            advantage = self._advantage(int(state["steps"]))
+            state = state | flatten({"format": 1, "advantage": advantage})
         growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
         require_like(state, self.state(), resizable=growing)
         if not all(np.isfinite(array).all() for array in state.values()):
@@ -127,7 +127,7 @@ class QLearning:
         saved, settings = unflatten(state), self.settings
         self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
         self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
-        self.mean_advantage = float(saved["widening"])
+        self.mean_advantage = float(saved["advantage"])
         updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
         is_midway = 0 < self.steps < settings.steps and self.updates == updates
         if not (is_midway and self.reward_scale > 0 and 0 <= self.mean_advantage < 1):

@@ -171,16 +171,8 @@ class NEATSettings(Method):
             raise SpikewrightError(f"{neuron.name} does not spike, so it is only for --method dqn")
         if self.first_weights == "linear" and observations.table is None:
             raise SpikewrightError("linear first weights need a table; set first_weights=random")
-        self._require_coding(encoder, decoder, deep=False)
-        return Design(
-            observations=observations,
-            actions=actions,
-            neuron=neuron,
-            encoder=encoder,
-            decoder=decoder,
-            window=self.window,
-            carry_state=self.carry_state,
-        )
+        self._require_coding(encoder, decoder, ports=True)
+        return super().design(observations, actions, neuron, encoder, decoder)
 
     def ranges(self) -> dict[str, Any]:
         # Species that are at their limit found no new one, whatever their distances.
