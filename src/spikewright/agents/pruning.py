@@ -16,6 +16,7 @@ from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import Seed
 from spikewright.core.settings import Settings
+from spikewright.engine.network import Network
 from spikewright.tasks.source import Factory
 
 Weights = NDArray[np.float32]
@@ -70,7 +71,8 @@ def prune(
             candidate = _with(original, weights).population
             return bool((task.judge(candidate, options.seed, options.episodes) >= least).all())
 
-        weights = _thinned([layer.weights.copy() for layer in original.network.layers], holds)
+        layers = original.network.layers
+        weights = _thinned([each.copy() for layer in layers for each in layer.all_weights], holds)
         pruned = with_activity(_with(original, weights), task)
         before, after = (
             task.test(each.population, _TEST_EPISODES, options.seed).score
@@ -111,7 +113,12 @@ def _thinned(layers: list[Weights], holds: Callable[[list[Weights]], Any]) -> li
 
 
 def _with(agent: Agent, weights: list[Weights]) -> Agent:
-    biases = [layer.bias for layer in agent.network.layers]
-    return dataclasses.replace(
-        agent, network=agent.network.with_numbers(weights, biases).compacted()
-    )
+    """`weights` are each layer's `all_weights`, in turn."""
+    given = iter(weights)
+    layers = [
+        dataclasses.replace(
+            layer, weights=next(given), recurrent=None if layer.recurrent is None else next(given)
+        )
+        for layer in agent.network.layers
+    ]
+    return dataclasses.replace(agent, network=Network(layers).compacted())

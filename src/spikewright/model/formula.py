@@ -74,9 +74,9 @@ def is_flag(value: Value) -> bool:
 
 
 @lru_cache(maxsize=64)
-def is_binary(neuron: Neuron) -> bool:
+def is_binary(neuron: Neuron, *varied: str) -> bool:
     """Whether it sends nothing but 0 and 1."""
-    spike = formula(neuron).spike
+    spike = formula(neuron, varied=varied).spike
     return isinstance(spike, Symbol) and spike.values == {0, 1}
 
 

@@ -128,5 +128,6 @@ class NumericTarget(Target):
             "mean_absolute_error": theirs.mean_absolute_error,
             "original_mean_absolute_error": ours.mean_absolute_error,
             "agreement": float(np.mean(np.abs(original - other) <= slack)),
+            "tolerance": float(slack),
             "rows": len(truth),
         }

@@ -12,9 +12,20 @@ import mixtures
 import numpy as np
 import pandas as pd
 import pytest
+import streams
 from gymnasium import spaces
 from support import chips
-from support.agents import ENCODERS, MIXED, NEURONS, VECTOR, agent_for, deep, evolved, wired
+from support.agents import (
+    ENCODERS,
+    MIXED,
+    NEURONS,
+    NUMBERS,
+    VECTOR,
+    agent_for,
+    deep,
+    evolved,
+    wired,
+)
 from support.tables import frame
 from toys import Quiz, quick
 
@@ -92,6 +103,32 @@ def test_any_layers_under_any_coding_act_as_in_python(number):
 def test_any_layers_under_any_coding_mostly_agree_in_integers(number):
     assert agreement(mixtures.agent(number), integer=True, count=100)[0] > 0.85
     assert not {"float", "double"} & set(Path("c/agent.c").read_text().split())
+
+
+@pytest.mark.parametrize("integer", [False, True])
+@pytest.mark.parametrize("name", streams.AGENTS)
+def test_a_streaming_agent_acts_as_in_python(name, integer):
+    share, distinct = agreement(streams.AGENTS[name](), integer, count=100)
+    assert (share > (0.85 if integer else 0.999), distinct > 1) == (True, True)
+    chips.run(chips.on_host("c", "self_test"))
+    assert not integer or not {"float", "double"} & set(Path("c/agent.c").read_text().split())
+
+
+def test_exp_and_tanh_are_for_floating_point():
+    agent = streams.agent(streams.Exponential(), {}, NUMBERS[0], (0.5, 0.9))
+    assert agreement(agent, integer=False, count=300) == (1, 300)
+    with pytest.raises(sw.SpikewrightError, match=r"(exp|tanh) of .*leave out --integer"):
+        sw.export(agent, "d", integer=True)
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_each_filter_keeps_its_own_values(integer):
+    agent = mixtures.agent_of("convolution readout", "direct", "greedy", sw.LIF(beta=0.5))
+    first, readout = agent.network.layers
+    own = {"threshold": np.linspace(0.3, 3, len(first.bias), dtype=np.float32)}
+    network = sw.Network([dataclasses.replace(first, per_neuron=own), readout])
+    share, distinct = agreement(dataclasses.replace(agent, network=network), integer, count=100)
+    assert (share > 0.97, distinct > 1) == (True, True)
 
 
 def test_a_banks_idle_neurons_share_a_slot():
@@ -349,7 +386,7 @@ def test_only_our_own_unchanged_files_are_replaced():
 def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch):
     line = "export", pole_run.path, "--integer", "--episodes", 5, "--json", "-o"
     assert json.loads(cli(*line, "good")[1])["score"] >= 490
-    monkeypatch.setattr(Fixed, "holding", classmethod(lambda cls, _: cls(24)))  # Too little room.
+    monkeypatch.setattr(Fixed, "holding", classmethod(lambda cls, *_: cls(24)))  # Too little room.
     status, _, error = cli(*line, "bad")
     assert (status, "--accept-loss" in error, Path("bad").exists()) == (2, True, False)
     assert json.loads(cli(*line, "bad", "--accept-loss")[1])["score"] < 490
@@ -357,7 +394,7 @@ def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch
 
 @pytest.mark.skipif(not chips.HAS_TOOLS, reason="needs arm-none-eabi-gcc and qemu-system-arm")
 def test_a_cortex_m_acts_as_the_host_does_and_cart_pole_fits(pole_run):
-    agents = evolved(2), deep(4), mixtures.agent(25), pole_run
+    agents = evolved(2), deep(4), mixtures.agent(25), streams.AGENTS["number"](), pole_run
     for agent, integer in itertools.product(agents, (False, True)):
         sw.export(agent, "c", integer=integer, episodes=2)
         chips.on_chip("c", "cortex-m0" if integer else "cortex-m4")

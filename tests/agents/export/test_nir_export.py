@@ -1,11 +1,13 @@
 """NIR exports, read back and run by Norse, by snnTorch, and by Norse's neurons under NIRTorch."""
 
+import dataclasses
 from pathlib import Path
 
 import mixtures
 import nir
 import numpy as np
 import pytest
+import streams
 import torch
 from gymnasium import spaces
 from nirtorch import nir_to_torch
@@ -206,6 +208,61 @@ def test_a_bare_network_of_any_layers_gives_our_outputs(kinds, neuron):
     sw.export(network, "m.nir", "nir")
     assert is_ours(in_norse("m.nir", currents))
     assert faithful_readers(network, currents, is_ours) >= set(IMPORTERS)
+
+
+@pytest.mark.parametrize(
+    ("neuron", "spans", "readers"),
+    [
+        (sw.LIF(), {}, set(IMPORTERS)),
+        (sw.CubaLIF(), {}, set(IMPORTERS)),
+        (sw.LIF(), {"beta": (0.5, 0.95), "threshold": (0.5, 1.5)}, {"nir-norse"}),
+        (sw.LIF(), {"v_reset": (-0.3, 0.3)}, {"nir-norse"}),
+        (sw.CubaLIF(), {"tau": (20, 60), "synaptic_decay": (0.8, 0.95)}, {"nir-norse"}),
+    ],
+)
+def test_recurrent_layers_and_a_leaky_readout_give_our_potentials(neuron, spans, readers):
+    network = streams.network(neuron, spans, (4, 12, 10, 3), (0.5, 0.99))
+    currents = np.random.default_rng(0).normal(size=(80, 4))
+    ours = network.simulate(currents)
+    assert np.diff(ours, 2, axis=0).std() > 1e-3
+
+    def is_ours(theirs):
+        return theirs == pytest.approx(ours, abs=1e-5)
+
+    assert faithful_readers(network, currents, is_ours) == readers
+    sw.export(network, "s.nir", "nir")
+    assert "v_reset" in spans or is_ours(in_norse("s.nir", currents))
+
+
+def test_each_filter_keeps_its_own_values():
+    (layer,) = mixtures.network(
+        "convolution", (2, 7, 6), 3, sw.LIF(), np.random.default_rng(0)
+    ).layers
+    own = {"beta": np.float32([0.3, 0.6, 0.9]), "threshold": np.float32([0.5, 1, 2])}
+    network = sw.Network([dataclasses.replace(layer, per_neuron=own)])
+    currents = np.random.default_rng(0).normal(size=(30, 2, 7, 6))
+    ours = network.simulate(currents)
+    assert "nir-norse" in faithful_readers(network, currents, lambda e: np.array_equal(e, ours))
+
+
+@pytest.mark.parametrize(
+    ("neuron", "decay", "what"),
+    [
+        (sw.Adaptive(), None, "adaptive"),
+        (sw.LIF(reset="subtract"), None, "subtraction"),
+        (sw.CubaLIF(reset="subtract"), None, "subtraction"),
+        (sw.LIF(), (1, 1), "decay is 1"),
+    ],
+)
+def test_a_stream_that_nir_cannot_express_is_refused(neuron, decay, what):
+    with pytest.raises(sw.SpikewrightError, match=f"cannot express.*{what}.*--to c"):
+        sw.export(streams.network(neuron, {}, (4, 5, 2), decay), "a.nir", "nir")
+
+
+def test_an_export_names_its_reader():
+    reader = sw.export(deep(2), "d.nir", "nir-snntorch").summary()["reader"]
+    assert reader.startswith("only snnTorch")
+    assert nir.read("d.nir").metadata["reader"] == reader
 
 
 def test_what_nir_cannot_express_is_refused():

@@ -1,4 +1,4 @@
-"""The two kinds of number that the C can use, and a neuron's step in either."""
+"""The two kinds of number that the C can use, and their operations."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.agents.export.c_text import INT_MAX, single, table
-from spikewright.model.formula import Value, formula, is_flag
-from spikewright.model.neurons import Neuron
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.formula import is_flag
 from spikewright.model.tracing import Symbol
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}
+_FUNCTIONS = {
+    "abs": "magnitude",
+    "min": "minimum",
+    "max": "maximum",
+    "exp": "exponential",
+    "tanh": "hyperbolic_tangent",
+}
 HEADROOM = 16  # Over the largest value seen. Past it, values saturate.
 
 
@@ -36,6 +43,10 @@ class Floating:
         """In the format of `first`, where `second` is in this one."""
         return f"{first} * {second}"
 
+    def for_factors(self, values: Any) -> "Floating":
+        """The format for a table of them, whose `product` multiplies by an entry."""
+        return self
+
     def widen(self, flag: str) -> str:
         return flag
 
@@ -43,7 +54,11 @@ class Floating:
         first, second = operands[0], operands[-1]
         if line.operation in _SIGNS:
             return f"({first} {_SIGNS[line.operation]} {second})"
-        return f"(-{first})" if line.operation == "neg" else f"magnitude({first})"
+        if line.operation == "where":
+            return "({} != 0 ? {} : {})".format(*operands)
+        if line.operation == "neg":
+            return f"(-{first})"
+        return f"{_FUNCTIONS[line.operation]}({', '.join(operands)})"
 
 
 @dataclass(frozen=True)
@@ -54,8 +69,10 @@ class Fixed(Floating):
     kind: str = "int32_t"
 
     @classmethod
-    def holding(cls, peak: float) -> "Fixed":
-        return cls(int(np.clip(bits_for(max(peak, 1.0) * HEADROOM), 0, 24)))
+    def holding(cls, peak: float, needs_one: bool = True) -> "Fixed":
+        """A neuron's step needs the number 1. A readout can count in larger units."""
+        bits = min(bits_for(max(peak, 1.0) * HEADROOM), 24)
+        return cls(max(bits, 0) if needs_one else bits)
 
     def number(self, value: float) -> str:
         return str(quantised(value, self.bits))
@@ -72,16 +89,24 @@ class Fixed(Floating):
     def product(self, first: str, second: str) -> str:
         return f"times({first}, {second}, {self.bits})"
 
+    def for_factors(self, values: Any) -> "Fixed":
+        return Fixed(mantissa(float(np.abs(values).max()))[1])
+
     def widen(self, flag: str) -> str:
         return f"({flag} * {1 << self.bits})"
 
     def operation(self, line: Symbol, operands: list[str]) -> str:
         name, values = line.operation, line.operands
-        if is_flag(line) or name in ("neg", "abs"):
+        if name in ("exp", "tanh"):  # No one format holds both ends of an exponential.
+            raise SpikewrightError(
+                f"the neuron's step takes {name} of a changing value, which the integer C cannot; "
+                "leave out --integer, for floating point"
+            )
+        if is_flag(line) or name not in _SIGNS:
             return super().operation(line, operands)
         if name == "mul" and any(isinstance(each, Symbol) and is_flag(each) for each in values):
             return super().operation(line, operands)
-        first, second = map(_bare, operands)
+        first, second = map(bare, operands)
         if name in ("mul", "truediv") and not isinstance(values[1], Symbol):
             return self.times(first, values[1] if name == "mul" else 1 / values[1])
         if name in ("mul", "truediv"):
@@ -105,50 +130,6 @@ def mantissa(factor: float) -> tuple[int, int]:
     return int(quantised(factor, shift)), shift
 
 
-def step_function(name: str, neuron: Neuron, numbers: Floating) -> str:
-    """`spike = name(state, current)`. A value that is used once needs no variable."""
-    step = formula(neuron)
-    uses, spelt, body = step.uses(), dict[Symbol, str](), list[str]()
-
-    def spell(value: Value, as_flag: bool) -> str:
-        if not isinstance(value, Symbol):
-            return str(int(value)) if as_flag else numbers.number(value)
-        text = spelt.get(value, value.name)
-        return numbers.widen(text) if is_flag(value) and not as_flag else text
-
-    def declare(kind: str, text: str) -> str:
-        variable = f"{'fired' if kind == 'int' else 'x'}{len(body)}"
-        body.append(f"const {kind} {variable} = {_bare(text)};")
-        return variable
-
-    for line in step.lines:
-        if line.operation == "fire":
-            text = "({} >= {})".format(*(spell(each, False) for each in line.operands))
-        else:
-            text = numbers.operation(line, list(map(spell, line.operands, _flags(line))))
-        kind = "int" if is_flag(line) else numbers.kind
-        spelt[line] = declare(kind, text) if uses[line] > 1 or line.operation == "fire" else text
-    spike, result = spell(step.spike, not step.is_graded), numbers.kind if step.is_graded else "int"
-    spike = spike if spike.isalnum() else declare(result, spike)
-    changed = {n: spell(each, False) for n, each in enumerate(step.state)}
-    changed = {n: text for n, text in changed.items() if text != f"state[{n}]"}
-    if len(changed) > 1:  # Each may read the others' old values.
-        changed = {n: declare(numbers.kind, text) for n, text in changed.items()}
-    body += [f"state[{n}] = {_bare(text)};" for n, text in changed.items()]
-    head = f"static {result} {name}({numbers.kind} *state, {numbers.kind} current)\n{{"
-    return "\n    ".join([head, *body, f"return {spike};"]) + "\n}"
-
-
-def _flags(line: Symbol) -> list[bool]:
-    """Which operands stay -1, 0 or 1, and are not made into numbers."""
-    if is_flag(line):
-        return [True] * len(line.operands)
-    return [
-        line.operation == "mul" and isinstance(each, Symbol) and is_flag(each)
-        for each in line.operands
-    ]
-
-
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """Every expression that begins with a bracket is wholly inside it."""
     return text[1:-1] if text.startswith("(") else text

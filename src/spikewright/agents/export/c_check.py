@@ -19,6 +19,12 @@ def require_small_loss(figures: dict[str, Any], max_loss: float) -> None:
         if alarms > max(max_loss * own["rows"], slack):
             loss = f"takes {own['false_alarms']} other rows for {label!r:.40}"
             raise _refusal(f"{loss} and the original {own['original_false_alarms']}", max_loss)
+    if "tolerance" in figures:  # Near an R² of 1, the score hides even a doubled error.
+        error, before = figures["mean_absolute_error"], figures["original_mean_absolute_error"]
+        if error - before > max(max_loss * before, figures["tolerance"] * (max_loss > 0)):
+            raise _refusal(
+                f"is off by {error:.4g} on average and the original {before:.4g}", max_loss
+            )
     score, original = figures["score"], figures["original_score"]
     if original - score > max_loss * abs(original):
         cure = "check with more --episodes" if "episodes" in figures else "leave out --integer"

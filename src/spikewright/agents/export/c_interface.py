@@ -17,6 +17,8 @@ FEATURE_BITS = 16
 MISSING = -(2**31)
 _COARSEST = 0.01  # Of a deviation.
 _USUAL_BITS, _LEVELS = 16, 2**12
+_READOUT_LEVELS = 2**20  # A regression's bounds lie far outside its usual values.
+_READOUT_SLACK = 1e-5  # Of the way between the bounds.
 
 
 class Interface:
@@ -29,7 +31,11 @@ class Interface:
         self.picture = design.picture
         self.size = sum(math.prod(part.shape) for part in self.parts)
         self.kind = "float" if not integer else "uint8_t" if self.picture else "int32_t"
-        self.action_bits = _action_bits(self.actions) if self.action_kind == "int32_t" else 0
+        self._counts_spikes = design.decoder.reads_spikes
+        levels = _LEVELS if self._counts_spikes else _READOUT_LEVELS
+        self.action_bits = (
+            _action_bits(self.actions, levels) if self.action_kind == "int32_t" else 0
+        )
         self.offset = np.zeros(self.size)
         """What the caller takes off each entry, where 32 bits would otherwise lose its detail."""
         self.counts = np.concatenate([p.counts or [0] * math.prod(p.shape) for p in self.parts])
@@ -120,6 +126,15 @@ class Interface:
         return quantised(self.fill, bits), quantised(self.center, bits), gains, shifts
 
     @property
+    def slack(self) -> NDArray[np.float64]:
+        """How far rounding alone can take each continuous action in floating point from Python's."""
+        low, high = np.array(self.actions.low), np.array(self.actions.high)
+        sizes = np.maximum(np.abs(low), np.abs(high))
+        stored = (sizes * 1e-3 + 1e-7) * (self.actions.dtype == "float16")
+        summed = _READOUT_SLACK * (high - low) + sizes * 2**-23
+        return np.asarray(stored + summed * (not self._counts_spikes))
+
+    @property
     def returns_action(self) -> bool:
         return self.actions.kind == "discrete" and self.actions.size == 1
 
@@ -138,12 +153,12 @@ def _bits(center: float, reach: float) -> int:
     return int(np.clip(min(most, max(_USUAL_BITS, least)), -100, 100))
 
 
-def _action_bits(actions: Actions) -> int:
+def _action_bits(actions: Actions, levels: int) -> int:
     spans = np.subtract(actions.high, actions.low)
     most = bits_for(2 * max(map(abs, [*actions.low, *actions.high])) or 1)
     if most < 0:
         raise SpikewrightError(
             "32 bits cannot hold these actions; scale them, or leave out --integer"
         )
-    least = math.ceil(math.log2(_LEVELS / spans[spans > 0].min(initial=1)))
+    least = math.ceil(math.log2(levels / spans[spans > 0].min(initial=1)))
     return min(most, max(_USUAL_BITS, least), 60)

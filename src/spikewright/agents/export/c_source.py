@@ -21,14 +21,15 @@ import numpy as np
 
 from spikewright.agents.agent import Agent
 from spikewright.agents.export import c_text
-from spikewright.agents.export.arithmetic import Fixed, Floating, bits_for, mantissa, step_function
+from spikewright.agents.export.arithmetic import Fixed, Floating, bits_for, mantissa
 from spikewright.agents.export.c_interface import FEATURE_BITS, Interface
+from spikewright.agents.export.c_step import formula_of, step_function
 from spikewright.engine.dispatch import fills_lanes
 from spikewright.engine.population.layout import lay_out
 from spikewright.engine.preprocessing import areas, mixing_of
 from spikewright.model.decoders import FirstSpike
 from spikewright.model.encoders import Poisson
-from spikewright.model.formula import formula, is_binary
+from spikewright.model.formula import is_binary
 from spikewright.model.scaling import FEATURE_LIMIT
 
 _TEMPLATES = jinja2.Environment(
@@ -79,7 +80,10 @@ class Program:
     ) -> None:
         """`peaks` are the largest values seen in each layer, which the integer C must hold."""
         design, layers = agent.design, agent.network.layers
-        formats = list(map(Fixed.holding, peaks)) if peaks else [Floating()] * len(layers)
+        formats = [
+            Fixed.holding(peaks[n], bool(layer.neuron)) if peaks else Floating()
+            for n, layer in enumerate(layers)
+        ]
         features = Fixed(FEATURE_BITS) if peaks else Floating()
         act = f"{prefix}_act({prefix}_state *agent, const {interface.kind} *observation"
         action = f"{interface.action_kind} *action"
@@ -88,6 +92,7 @@ class Program:
             "agent": agent,
             "design": design,
             "io": interface,
+            "schema": design.observations.table,
             "p": prefix,
             "P": prefix.upper(),
             "integer": bool(peaks),
@@ -127,14 +132,15 @@ class Program:
         encoder = "encoders/receptors" if banks else "encoders/frames"
         add(encoder, "The encoder", levels, sent._replace(has_banks=banks))
         for n, (layer, numbers) in enumerate(zip(layers, formats, strict=True), 1):
-            is_graded = not layer.neuron or formula(layer.neuron).is_graded
+            is_graded = not layer.neuron or formula_of(layer).is_graded
             sizes = (" x ".join(map(str, each)) for each in (layer.input_shape, layer.output_shape))
             title = f"Layer {n}, {layer.kind}: from {' to '.join(sizes)}."
             title += f" Its values have {numbers.bits} bits after the point." * bool(features.bits)
             sent = Signal(numbers.kind, numbers.bits) if is_graded else Signal()
             add(f"layers/{layer.kind}", title, numbers, sent, layer=layer)
-        decoder = "decoders/spikes" if design.decoder.reads_spikes else "decoders/greedy"
-        add(decoder, "The decoder", formats[-1], Signal())
+        of_readout = "greedy" if design.actions.counts else "linear"
+        decoder = "spikes" if design.decoder.reads_spikes else of_readout
+        add(f"decoders/{decoder}", "The decoder", formats[-1], Signal())
         return parts
 
     def _field(self, kind: str, name: str, *sizes: int, note: str = "") -> str:

@@ -1,5 +1,6 @@
 """What the integer C needs to know of an agent in play."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from spikewright.agents.activity import records
 from spikewright.agents.agent import Agent
 from spikewright.agents.export.arithmetic import HEADROOM
 from spikewright.agents.export.c_interface import Interface
-from spikewright.model.formula import formula
-from spikewright.tasks.task import Task
+from spikewright.agents.export.c_step import formula_of
+from spikewright.tasks.task import Task, Watched
 
 _DECISIONS_PER_EPISODE = 500
 _FAR = 32  # In deviations, or in a scaled feature's usual size where that is more.
@@ -22,10 +23,12 @@ def calibrate(agent: Agent, task: Task) -> tuple[list[Any], list[float]]:
     watched = task.watch(agent.population, limit=_DECISIONS_PER_EPISODE, rare=True)
     observations = [each for _, episode in watched for each in episode]
     ordinary = _without_far_values(agent, observations)
-    peaks = _peaks(agent, ordinary)
+    peaks = _peaks(agent, watched, ordinary)
     # A saturated current gives the same spikes, but a graded neuron passes its size on.
-    if ordinary is not observations and formula(agent.design.neuron).is_graded:
-        peaks = np.clip(2 * _peaks(agent, observations) / HEADROOM, peaks, peaks * _MOST_WIDENED)
+    is_graded = any(formula_of(each).is_graded for each in agent.network.layers if each.neuron)
+    if ordinary is not observations and is_graded:
+        widest = 2 * _peaks(agent, watched, observations) / HEADROOM
+        peaks = np.clip(widest, peaks, peaks * _MOST_WIDENED)
     return observations, peaks.tolist()
 
 
@@ -43,7 +46,8 @@ def _without_far_values(agent: Agent, observations: list[Any]) -> list[Any]:
     return list(map(interface.rebuilt, rows - interface.offset)) if is_far.any() else observations
 
 
-def _peaks(agent: Agent, observations: list[Any]) -> NDArray[np.float64]:
+def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> NDArray[np.float64]:
+    """With `observations` in place of those watched. Each episode or recording starts from rest."""
     design, layers = agent.design, agent.network.layers
     peaks = np.full(len(layers), max(map(abs, design.neuron.parameters().values())))
 
@@ -51,8 +55,10 @@ def _peaks(agent: Agent, observations: list[Any]) -> NDArray[np.float64]:
         peaks[number] = max(peaks[number], *(np.abs(each).max(initial=0) for each in seen))
 
     for number, layer in enumerate(layers):
-        note(number, layer.weights, layer.bias * (1 if layer.neuron else design.window))
-    for _, seen in records(agent, [(0, observations)]):
+        bias = layer.bias * (1 if layer.rest else design.window)
+        note(number, *layer.all_weights, bias, *layer.varied.values())
+    given = iter(observations)
+    for _, seen in records(agent, [(0, list(islice(given, len(own)))) for _, own in watched]):
         for number, own in enumerate(seen):
             note(number, own.currents, *own.states)
         if design.has_receptors:  # Their currents are in the first layer's format.

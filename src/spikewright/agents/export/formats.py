@@ -55,8 +55,7 @@ def export(
         from spikewright.agents.export.nir_graph import write_nir
 
         subject = agent if isinstance(agent, Network) else loaded(agent)
-        step = write_nir(subject, path, options.to, options.time_step)
-        return Export({"file": str(path), "time_step": step})
+        return Export(write_nir(subject, path, options.to, options.time_step))
     if isinstance(agent, Network):
         raise SpikewrightError("C is for an agent, which has a coding; a bare network goes to nir")
     from spikewright.agents.export.c_folder import write_c

@@ -9,16 +9,19 @@ import numpy as np
 
 from spikewright.agents.agent import Agent
 from spikewright.agents.export.nir_layers import BUILDERS
-from spikewright.agents.export.nir_nodes import PLAIN, Graph, nir
+from spikewright.agents.export.nir_nodes import PLAIN, READERS, Graph, nir
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.network import Network
 
 _SEAL = "spikewright_digest"
+_READOUT = {False: "its sum over the window is Q", True: "the readout's potential"}
 
 
-def write_nir(subject: Agent | Network, file: Path, target: str, dt: float | None) -> float:
-    """The result is the time step, which by default is the target's own."""
+def write_nir(
+    subject: Agent | Network, file: Path, target: str, dt: float | None
+) -> dict[str, Any]:
+    """The result has the time step, which by default is the target's own, and who may read it."""
     storage.require_folder(file.parent)
     _require_ours(file)
     network = subject.network if isinstance(subject, Agent) else subject
@@ -40,16 +43,17 @@ def write_nir(subject: Agent | Network, file: Path, target: str, dt: float | Non
         _SEAL: _digest(graph),
         "dt": graph.dt,
         "target": target,
+        "reader": READERS[target],
         "integration": "forward Euler, from v_leak",
         "input": f"each input's {'spike' if spikes else 'current'}",
-        "output": "each output neuron's spike" if last.neuron else "its sum over the window is Q",
+        "output": "each output neuron's spike" if last.neuron else _READOUT[bool(last.rest)],
         **({"cycle": "it delays by one step"} if graph.has_cycle else {}),
         **(_coding(subject) if isinstance(subject, Agent) else {}),
     }
     file.parent.mkdir(parents=True, exist_ok=True)
     with storage.drafting(file) as draft:
         nir.write(draft, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
-    return graph.dt
+    return {"file": str(file), "time_step": graph.dt, "reader": READERS[target]}
 
 
 def _coding(agent: Agent) -> dict[str, Any]:

@@ -5,18 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.agents.export.nir_nodes import SNNTORCH, Graph, Membrane, inexpressible, nir
+from spikewright.agents.export.nir_nodes import Graph, Membrane, inexpressible, nir
 from spikewright.model.layers import Convolution, Dense, Layer, Readout, Sparse
 
 MAX_NEURONS = 16_384  # NIR's matrices are dense.
 
 
 def _dense(graph: Graph, layer: Layer, node: Any = nir.Affine) -> None:
-    own = layer.neuron
-    factor = np.float32(Membrane.of(own).gain / (1 - own.synaptic_decay) if own else 1)
-    graph.extend(weights=node(layer.weights * factor, layer.bias * factor))
-    if own:
-        graph.extend(neurons=graph.neurons(own, layer.shape, with_synapse=True))
+    own = Membrane.of(layer)
+    factor = np.float32(own.gain / (1 - own.synaptic_decay))
+
+    def scaled(values: Any) -> Any:
+        return (values.T * factor).T.copy()
+
+    graph.extend(weights=node(scaled(layer.weights), scaled(layer.bias)))
+    neurons = graph.extend(neurons=graph.neurons(layer, with_synapse=True))
+    if layer.recurrent is not None:
+        graph.extend(recurrent=nir.Linear(scaled(layer.recurrent)))
+        graph.loop_to(neurons)
+
+
+def _readout(graph: Graph, layer: Readout) -> None:
+    graph.extend(weights=nir.Affine(layer.weights, layer.bias))
+    if layer.decay is not None:
+        if (layer.decay == 1).any():
+            raise inexpressible("a readout whose decay is 1")
+        graph.integrate("potentials", layer.decay.astype(float), layer.size)
 
 
 def _convolution(graph: Graph, layer: Convolution) -> None:
@@ -26,7 +40,7 @@ def _convolution(graph: Graph, layer: Convolution) -> None:
 
 def _sparse(graph: Graph, layer: Sparse) -> None:
     neuron, size, inputs, forced = layer.neuron, layer.size, layer.inputs, layer.takes_spikes
-    gain = Membrane.of(neuron).gain
+    gain = Membrane.of(layer).gain
     if size > MAX_NEURONS:
         raise inexpressible(f"more than {MAX_NEURONS:,} sparsely joined neurons")
     weights, eye = np.zeros((size, size), np.float32), np.eye(size, dtype=np.float32)
@@ -40,15 +54,13 @@ def _sparse(graph: Graph, layer: Sparse) -> None:
     decay = neuron.synaptic_decay * has_currents
     if forced:
         graph.extend(input_weights=nir.Linear(weights[:, :inputs].copy()))
-        graph.synapse("input_synapses", decay, size)
+        graph.integrate("input_synapses", decay, size)
     if has_currents:
         entry = eye if forced else eye[:, :inputs] * np.float32(gain)
         graph.extend(currents=nir.Affine(entry, layer.bias * np.float32(gain)))
-    neurons = graph.extend(neurons=graph.neurons(neuron, (size,), with_synapse=not has_currents))
+    neurons = graph.extend(neurons=graph.neurons(layer, with_synapse=not has_currents))
     graph.extend(weights=nir.Linear(weights))
-    graph.synapse("synapses", decay, size)
-    if graph.target == SNNTORCH and not decay:  # Its importer fails on a cycle of two nodes.
-        graph.extend(relay=nir.Linear(eye))
+    graph.integrate("synapses", decay, size)
     graph.loop_to(neurons)
     graph.extend(outputs=nir.Linear(eye[layer.groups["outputs"]]))
 
@@ -57,5 +69,5 @@ BUILDERS: dict[type[Layer], Callable[[Graph, Any], None]] = {
     Dense: _dense,
     Convolution: _convolution,
     Sparse: _sparse,
-    Readout: _dense,
+    Readout: _readout,
 }
