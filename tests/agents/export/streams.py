@@ -1,6 +1,7 @@
 """Agents with recurrent weights, values for each neuron and leaky readouts, drawn at random."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from gymnasium import spaces
@@ -61,7 +62,7 @@ def network(neuron, spans, sizes, decay, recurrent=True):
     def between(span, count):
         return np.float32(rng.uniform(*span, count))
 
-    for inputs, count in zip(sizes[:-2], sizes[1:-1], strict=True):
+    for inputs, count in pairwise(sizes[:-1]):
         numbers = draw(count, inputs, unit), between((0, 0.3 * unit), count)
         own = {name: between(span, count) for name, span in spans.items()}
         loop = draw(count, count, 0.5 * unit) if recurrent else None

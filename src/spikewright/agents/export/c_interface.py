@@ -127,7 +127,7 @@ class Interface:
 
     @property
     def slack(self) -> NDArray[np.float64]:
-        """How far rounding alone can take each continuous action in floating point from Python's."""
+        """How far rounding alone can take each `float` action from the one in Python."""
         low, high = np.array(self.actions.low), np.array(self.actions.high)
         sizes = np.maximum(np.abs(low), np.abs(high))
         stored = (sizes * 1e-3 + 1e-7) * (self.actions.dtype == "float16")
