@@ -26,9 +26,9 @@ import spikewright as sw
 from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, plain
 from spikewright.training.methods.dqn.devices import DeviceReplay
-from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import Replay
+from spikewright.training.methods.gradient.mode import training_mode
 
 NEURONS = ["lif", "ternary", "asymmetric", "cuba-lif", "izhikevich", "relu"]
 OURS = "ours"

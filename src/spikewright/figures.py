@@ -10,6 +10,7 @@ from spikewright.studies.reports.network_figures import (
     confusion_matrix,
     network,
     potentials,
+    predictions,
     raster,
 )
 from spikewright.studies.reports.study_figures import box_plots, near_best, tuning_history
@@ -33,6 +34,7 @@ __all__ = [
     "near_best",
     "network",
     "potentials",
+    "predictions",
     "raster",
     "save",
     "tuning_history",

@@ -9,7 +9,7 @@ import pytest
 
 import spikewright as sw
 from spikewright.agents.costs import Activity, costs
-from spikewright.engine.dispatch import decide_rows, read_recordings
+from spikewright.engine.dispatch import decide_rows, decide_samples
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling
 from spikewright.model.spaces import Actions, Observations
@@ -114,11 +114,11 @@ def test_a_batch_steps_as_each_row_does_alone(made):
 
 @each_kind
 def test_whole_recordings_of_unequal_length(made):
-    lengths = [0, 1, 17, 18, 90, *range(2, 40, 2)]
-    recordings = [samples(steps, steps) for steps in lengths]
-    results = read_recordings(agent_of(made).population, recordings)
-    assert results[0].shape == (0, OUTPUTS)
-    for recording, result in zip(recordings[1:], results[1:], strict=True):
+    lengths = np.array([1, 17, 18, 90, *range(2, 40, 2)])
+    recordings, ends = [samples(steps, steps) for steps in lengths], np.cumsum(lengths)
+    spans = np.concatenate(recordings), ends - lengths, lengths
+    found = decide_samples(agent_of(made).population, *spans, graded=True)[0].T
+    for recording, result in zip(recordings, np.split(found, ends[:-1]), strict=True):
         np.testing.assert_allclose(result, reference(made, recording)[-1], atol=1e-5)
 
 
@@ -128,15 +128,10 @@ def test_simulate_gives_a_leaky_readout_in_every_step():
     np.testing.assert_allclose(outputs, reference(made, features)[-1], atol=1e-5)
 
 
-def test_a_bad_recording_is_named():
-    population, spoilt = agent_of(KINDS["adaptive"]).population, samples(9)
-    spoilt[4, 2] = np.nan
-    with pytest.raises(sw.SpikewrightError, match="recording 1 has NaN in step 4, feature 2"):
-        read_recordings(population, [samples(3), spoilt])
-    with pytest.raises(sw.SpikewrightError, match=r"recording 0 has the shape \[3, 4\]"):
-        read_recordings(population, [samples(3)[:, :4]])
+def test_whole_recordings_need_a_step_for_each_sample():
+    population = agent_of(KINDS["adaptive"], window=2).population
     with pytest.raises(sw.SpikewrightError, match="window of 1"):
-        read_recordings(agent_of(KINDS["adaptive"], window=2).population, [samples(3)])
+        decide_samples(population, samples(3), np.array([0]), np.array([3]))
 
 
 @pytest.mark.parametrize("name", ["adaptive", "ternary"])

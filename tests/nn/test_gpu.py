@@ -24,10 +24,10 @@ from toys import Side, brief
 import spikewright as sw
 from spikewright.model.dynamics import SLOPES, Dynamics
 from spikewright.nn import SpikingQNetwork, cpu, gpu, gpu_kernels, plain
-from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.dqn import devices, placement
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import NOTHING, Replay
+from spikewright.training.methods.gradient.mode import training_mode
 
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 SHAPE = (2, 9, 9)

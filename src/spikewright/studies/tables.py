@@ -160,7 +160,8 @@ def _percent(share: float | None) -> str:
 
 def _runs(study: Study, kind: Kind) -> list[Row]:
     # A trial's test score is left out, so that nobody chooses by it.
-    hidden, rows = ("score", "balanced_accuracy") if kind == "trial" else (), []
+    hidden = ("score", "balanced_accuracy", "mean_absolute_error") if kind == "trial" else ()
+    rows = []
     for name, condition, _, count, result, drawn in (r for r in study.records if r.kind == kind):
         drawn = {key: v if isinstance(v, int | float) else shown(v) for key, v in drawn.items()}
         settings = condition.values | {kind: count} | without_folders(drawn)

@@ -235,7 +235,7 @@ class SequenceLayer:
 
     def _jobs(self, steps: int, samples: int) -> list[list[slice]]:
         """Groups of samples. Short sequences go in larger ones, to spare calls."""
-        times = min(_piece_steps(self.pitch) // steps, samples // (4 * _SAMPLES))
+        times = 2 * _piece_steps(self.pitch) // steps
         groups = chunks(samples, _SAMPLES * max(times, 1))
         return [groups[share.of(len(groups))] for share in shares(min(len(groups), _MOST_JOBS))]
 

@@ -21,6 +21,7 @@ from spikewright.core import storage
 from spikewright.model.schema import Format, Recording, Schema, Table, bundled_name
 from spikewright.model.spaces import MAX_CHOICES
 from spikewright.tasks.samples import Samples, starts_of
+from spikewright.tasks.tables import seen
 from spikewright.tasks.tables.features import Reading, features_of, learn, read_columns
 from spikewright.tasks.tables.labels import Targets, known_targets, read_targets
 from spikewright.tasks.tables.reading import read
@@ -29,8 +30,10 @@ from spikewright.tasks.tables.sheet import Rows, Sheet, from_frame, is_text, lis
 from spikewright.tasks.tables.splits import (
     Hashes,
     case_hashes,
+    counted_hashes,
     group_hashes,
-    is_truth_table,
+    near_copies,
+    repeat_by_chance,
     row_hashes,
     together,
 )
@@ -48,6 +51,8 @@ class Dataset:
     """Of the rows at which an answer is due."""
     groups: Sequence[Hashes] = ()
     """Each row's identifier, for each of `schema.groups`."""
+    is_exhaustive: bool = False
+    """Whether so few rows are possible that new ones will equal these."""
     numbers: NDArray[np.float64] | None = None
     lengths: Rows | None = None
     """Of each recording."""
@@ -64,8 +69,10 @@ class Dataset:
     def seen(self) -> Hashes:
         """The sorted hashes of the cases for training and validation, and of their groups."""
         rows = np.concatenate([self.splits.train, self.splits.validation])
-        own = case_hashes(self.features.T, self.lengths)
-        hashes = np.unique([each[rows] for each in (own, *self.groups)])
+        if self.is_exhaustive:
+            return np.sort(counted_hashes(self.features[rows], self.targets[rows]))
+        own = seen.remembered(self.samples, self.schema)
+        hashes = np.unique([each[rows] for each in (*own, *self.groups)])
         return np.asarray(hashes[hashes != 0])
 
     @classmethod
@@ -86,19 +93,20 @@ class Dataset:
             kind = "recording" if recordings else "row"
             raise SpikewrightError(f"{task} has one {kind} of each class; give it more {kind}s")
         seed = seed if options.split_seed is None else options.split_seed
-        spent = recordings.spent if recordings else ()
-        readings, places = read_columns(sheet, place, options, targets.strata, spent)
+        readings, places = read_columns(sheet, place, options, targets.strata, recordings)
         if recordings:
             readings = [_held(own, recordings, options) for own in readings]
+        weights = {sheet.names[own]: weight for own, weight in places.items()}
         groups = {sheet.names[own]: _groups(sheet, own, sheet.names[own]) for own in places}
-        groups = {name: cases.by_case(own) for name, own in groups.items()}
-        # The coarsest leads, as patients hold recordings, unless it is too coarse to split by.
-        counts = {name: len(np.unique(own)) for name, own in groups.items()}
-        groups = dict(sorted(groups.items(), key=lambda g: (counts[g[0]] < 10, counts[g[0]])))
-        sets = cases.sets(readings, list(groups.values()), options)
+        # Of equals the coarsest leads, as patients hold recordings, unless it is too coarse.
+        ranks = {g: (-weights[g], (n := len(np.unique(groups[g]))) < 10, n) for g in groups}
+        groups = dict(sorted(groups.items(), key=lambda group: ranks[group[0]]))
+        sets = cases.sets(readings, list(groups.values()), options, any(weights.values()))
         splits = cases.split(classes, options.test_share, options.validation_share, seed, sets)
         if sets is not None:
-            groups = {name: own for name, own in groups.items() if _holds(own, sets)}
+            for name in [name for name, own in groups.items() if not _holds(own, sets)]:
+                _report_crossed(name, weights[name])
+                del groups[name]
             _require_enough(sets, splits, classes, labels, list(groups), options)
         columns, features = learn(readings, cases.whole(splits.train), sheet.origin)
         schema = Schema(
@@ -112,12 +120,15 @@ class Dataset:
             width=0 if sheet.has_header else len(sheet.names),
             split_seed=seed,
         )
+        is_exhaustive = not (groups or recordings) and repeat_by_chance(
+            [e.values for e in readings]
+        )
         del sheet, readings, recordings
         pyarrow.default_memory_pool().release_unused()  # Or it keeps as much as the file's text.
         features = schema.completed(features)
         schema = schema.model_copy(update={"digest": digest(features, targets.values, sets)})
-        numbers = targets.number.values if targets.number else None
-        return cls(features, classes, schema, splits, list(groups.values()), numbers, lengths)
+        numbers, held = targets.number.values if targets.number else None, list(groups.values())
+        return cls(features, classes, schema, splits, held, is_exhaustive, numbers, lengths)
 
     @classmethod
     def given(
@@ -165,7 +176,9 @@ class Dataset:
             split_seed=seed,
         )
         numbers = number.values if number else None
-        return cls(schema.completed(features), classes, schema, splits, (), numbers, lengths)
+        return cls(
+            schema.completed(features), classes, schema, splits, numbers=numbers, lengths=lengths
+        )
 
 
 class _Cases:
@@ -175,15 +188,16 @@ class _Cases:
         samples, self._lengths = Samples(np.zeros((rows, 0)), lengths), lengths
         self.answered, self.whole = samples.answered(per_sample), samples.whole
 
-    def by_case(self, hashes: Hashes) -> Hashes:
-        """With a recording's first for all its rows."""
-        lengths = self._lengths
-        return hashes if lengths is None else np.repeat(hashes[starts_of(lengths)], lengths)
-
-    def sets(self, readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
+    def sets(
+        self,
+        readings: list[Reading],
+        groups: list[Hashes],
+        options: Table,
+        groups_lead: bool = True,
+    ) -> Rows | None:
         """A number for each set of rows that must stay together."""
         if (lengths := self._lengths) is None:
-            return _sets(readings, groups, options)
+            return _sets(readings, groups, options, groups_lead)
         copies = [case_hashes((own.values for own in readings), lengths)] * options.keep_together
         joined = together([own[starts_of(lengths)] for own in (*groups, *copies)])
         return np.repeat(np.arange(len(lengths)) if joined is None else joined, lengths)
@@ -258,7 +272,7 @@ def labelled_rows(
     samples = samples_from(sheet, schema, form, usual, recordings)
     named = [name for name in schema.groups if sheet.find(name) is not None]
     groups = [_groups(sheet, sheet.require(name), name) for name in named]
-    return samples, targets, [case_hashes(samples.features.T, samples.lengths), *groups]
+    return samples, targets, [*seen.possible(samples, schema), *groups]
 
 
 def digest(features: NDArray[np.float64], targets: NDArray[Any], sets: Rows | None = None) -> str:
@@ -287,12 +301,24 @@ def _given_groups(groups: Any, rows: int, lengths: Rows | None) -> Hashes:
     return hashes if lengths is None else np.repeat(hashes, lengths)
 
 
-def _sets(readings: list[Reading], groups: list[Hashes], options: Table) -> Rows | None:
+def _sets(
+    readings: list[Reading], groups: list[Hashes], options: Table, groups_lead: bool
+) -> Rows | None:
     if options.is_first_edition or not options.keep_together:
         return together(groups)
-    columns = [own.values for own in sorted(readings, key=lambda own: not own.categories)]
-    hashes, texts = row_hashes(columns), sum(bool(own.categories) for own in readings)
-    return together(groups if is_truth_table(columns, hashes, texts) else [*groups, hashes])
+    columns = [own.values for own in readings]
+    copies = [] if repeat_by_chance(columns) else [row_hashes(columns), *near_copies(columns)]
+    alone = None if groups_lead or not groups else together(copies)
+    if alone is not None and alone.max() < 0.75 * len(alone):
+        return together([*copies, *groups])
+    return together([*groups, *copies])
+
+
+def _report_crossed(name: str, weight: int) -> None:
+    cause = f"the rows of each {name!r} cross other groups or copies, so they cannot share a split"
+    if weight > 1:
+        raise SpikewrightError(f"{cause}; give --group the column whose values will be new")
+    warnings.warn(f"{cause}; --group says which column leads", stacklevel=1)
 
 
 def _holds(hashes: Hashes, sets: Rows) -> bool:
