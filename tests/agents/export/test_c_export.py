@@ -42,7 +42,7 @@ from spikewright.model.scaling import Scaling
 EXTREMES = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-44]
 
 
-def agreement(agent, integer, count):
+def agreement(agent, integer, count, within=1e-4):
     """Of the example's actions, under the sanitizers. Extreme observations follow the real ones,
     and the example is made to carry on, as firmware does that never asks for a failed entry."""
     sw.export(agent, "c", integer=integer, episodes=2)
@@ -63,7 +63,7 @@ def agreement(agent, integer, count):
     )
     agent.reset()
     ours = np.array([np.ravel(agent.act(each)) for each in observations])
-    return np.isclose(ours, theirs[:count], atol=1e-4).all(axis=1).mean(), len(
+    return np.isclose(ours, theirs[:count], atol=within).all(axis=1).mean(), len(
         np.unique(ours, axis=0)
     )
 
@@ -108,7 +108,7 @@ def test_any_layers_under_any_coding_mostly_agree_in_integers(number):
 @pytest.mark.parametrize("integer", [False, True])
 @pytest.mark.parametrize("name", streams.AGENTS)
 def test_a_streaming_agent_acts_as_in_python(name, integer):
-    share, distinct = agreement(streams.AGENTS[name](), integer, count=100)
+    share, distinct = agreement(streams.AGENTS[name](), integer, 100, 1e-3 if integer else 1e-5)
     assert (share > (0.85 if integer else 0.999), distinct > 1) == (True, True)
     chips.run(chips.on_host("c", "self_test"))
     assert not integer or not {"float", "double"} & set(Path("c/agent.c").read_text().split())

@@ -236,11 +236,11 @@ def test_recurrent_layers_and_a_leaky_readout_give_our_potentials(neuron, spans,
 
 def test_each_filter_keeps_its_own_values():
     (layer,) = mixtures.network(
-        "convolution", (2, 7, 6), 3, sw.LIF(), np.random.default_rng(0)
+        "convolution", (2, 6, 5), 3, sw.LIF(), np.random.default_rng(0)
     ).layers
     own = {"beta": np.float32([0.3, 0.6, 0.9]), "threshold": np.float32([0.5, 1, 2])}
     network = sw.Network([dataclasses.replace(layer, per_neuron=own)])
-    currents = np.random.default_rng(0).normal(size=(30, 2, 7, 6))
+    currents = np.random.default_rng(0).normal(size=(30, 2, 6, 5))
     ours = network.simulate(currents)
     assert "nir-norse" in faithful_readers(network, currents, lambda e: np.array_equal(e, ours))
 
@@ -268,7 +268,8 @@ def test_an_export_names_its_reader():
 def test_what_nir_cannot_express_is_refused():
     started = sw.Network.recurrent(np.eye(2), sw.CubaLIF(v_start=0))
     forced = mixtures.agent_of("forced readout", "direct", "greedy", sw.LIF())
-    for subject in (evolved(0), evolved(3), evolved(5), deep(7), started, forced):
+    oblong = mixtures.network("convolution", (2, 7, 6), 3, sw.LIF(), np.random.default_rng(0))
+    for subject in (evolved(0), evolved(3), evolved(5), deep(7), started, forced, oblong):
         with pytest.raises(sw.SpikewrightError, match=r"cannot express.*--to c"):
             sw.export(subject, "a.nir", "nir")
     assert not list(Path().iterdir())

@@ -35,7 +35,14 @@ def _readout(graph: Graph, layer: Readout) -> None:
 
 def _convolution(graph: Graph, layer: Convolution) -> None:
     image, stride = layer.input_shape[1:], layer.stride
-    _dense(graph, layer, lambda weights, bias: nir.Conv2d(image, weights, stride, 0, 1, 1, bias))
+
+    def node(weights: Any, bias: Any) -> Any:
+        made = nir.Conv2d(image, weights, stride, 0, 1, 1, bias)
+        if tuple(made.output_type["output"]) != layer.shape:  # It takes the height for the width.
+            raise inexpressible("a kernel that is not square")
+        return made
+
+    _dense(graph, layer, node)
 
 
 def _sparse(graph: Graph, layer: Sparse) -> None:
