@@ -31,7 +31,10 @@ Path("runs").mkdir(exist_ok=True)
 takes = [simulated(take, activity) for take, activity in enumerate([*HERTZ] * 100)]
 pd.concat(takes).to_csv("runs/wrist.csv", index=False)
 
-method, table = sw.Backprop(hidden=32, layers=1, epochs=30, batch_size=16), sw.Table(recording="take")
+method, table = (
+    sw.Backprop(hidden=32, layers=1, epochs=30, batch_size=16),
+    sw.Table(recording="take"),
+)
 run = sw.train("runs/wrist.csv", method, target="activity", table=table, out="runs/wrist")
 check = sw.export(run, "runs/wrist-firmware", integer=True, prefix="wrist").summary()
 print(f"test recordings: {run.score:.1%} right in Python, and {check['score']:.1%} in integer C")

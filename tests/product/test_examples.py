@@ -1,4 +1,4 @@
-"""The three jobs in examples/, on a small budget."""
+"""The jobs in examples/, on a small budget."""
 
 import csv
 import json
@@ -35,6 +35,13 @@ def test_a_new_neuron_goes_through_everything(command):
     assert "--import" in command("inspect", "runs/dqn.safetensors").stderr
     result = command("inspect", "runs/dqn.safetensors", "--import", "adaptive_neuron.py", "--json")
     assert json.loads(result.stdout)["neuron"] == "adaptive-lif"
+
+
+def test_recordings_become_c_that_takes_a_sample_at_a_time(command):
+    output = run_reduced(command, "accelerometer_to_c.py")
+    original, integer = map(float, re.findall(r"([\d.]+)%", output))
+    assert min(original, integer) > 75  # Chance is 33.
+    assert len(re.findall(r"^a new .*(walk|run|shiver) at its end$", output, re.MULTILINE)) == 3
 
 
 def test_a_spreadsheet_becomes_predictions():

@@ -34,7 +34,7 @@ int main(void)
 """
 
 
-def ticking(weight, bias, decay, window=1):
+def ticking(weight, bias, decay, window=1, low=10):
     """One neuron fires at once, and then in every other step, since its spike holds it back."""
     neuron, one = sw.LIF(beta=0), np.ones((1, 1), np.float32)
     layers = [
@@ -42,7 +42,7 @@ def ticking(weight, bias, decay, window=1):
         sw.Readout(weight * one, bias * one[0], decay=decay * one[0]),
     ]
     coding = {"encoder": "direct", "decoder": "linear", "window": window, "carry_state": True}
-    ends = spaces.Box(-1, 1, (1,)), spaces.Box(10, 30, (1,))
+    ends = spaces.Box(-1, 1, (1,)), spaces.Box(low, low + 20, (1,), float)
     return agent_for(*ends, lambda _: sw.Network(layers), neuron=neuron, **coding)
 
 
@@ -82,6 +82,12 @@ def test_huge_weights_behind_a_slow_leak_neither_saturate_nor_overflow():
     rounding = 10 * 1000 * leak * 2**6  # The currents count in units of 2^6.
     assert paired == pytest.approx(20 - 10 * 2**31 * leak**2 * 500, abs=1.01 * rounding)
     assert driven(ticking(2.0**32, 0, 1 - leak), True, 2**24) == [30]
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_a_target_whose_detail_32_bits_cannot_hold_is_told(integer):
+    with pytest.warns(UserWarning, match="in steps of"):
+        sw.export(ticking(1, 0, 0.5, low=1e8), "c", integer=integer, episodes=1)
 
 
 @pytest.fixture(scope="module", params=["kind", "level"])

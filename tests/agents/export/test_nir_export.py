@@ -230,6 +230,10 @@ def test_recurrent_layers_and_a_leaky_readout_give_our_potentials(neuron, spans,
         return theirs == pytest.approx(ours, abs=1e-5)
 
     assert faithful_readers(network, currents, is_ours) == readers
+    unread = sw.Network(network.layers[:-1])  # Without the LI node, Norse takes a plain graph.
+    spikes = unread.simulate(currents)
+    plain = faithful_readers(unread, currents, lambda each: np.array_equal(each, spikes)) - readers
+    assert plain == (set() if "v_reset" in spans else {"plain in nir-norse"})
     sw.export(network, "s.nir", "nir")
     assert "v_reset" in spans or is_ours(in_norse("s.nir", currents))
 
@@ -242,7 +246,8 @@ def test_each_filter_keeps_its_own_values():
     network = sw.Network([dataclasses.replace(layer, per_neuron=own)])
     currents = np.random.default_rng(0).normal(size=(30, 2, 6, 5))
     ours = network.simulate(currents)
-    assert "nir-norse" in faithful_readers(network, currents, lambda e: np.array_equal(e, ours))
+    readers = faithful_readers(network, currents, lambda each: np.array_equal(each, ours))
+    assert readers == {"nir-norse", "plain in nir-norse"}
 
 
 @pytest.mark.parametrize(

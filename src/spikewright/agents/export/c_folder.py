@@ -52,6 +52,12 @@ def write_c(
             f"zero for 32 bits; take {prefix}_observation_offset off each, as the example does",
             stacklevel=1,
         )
+    if (step := interface.coarse_step) is not None:
+        warnings.warn(
+            f"the target lies so far from zero that the C gives it in steps of {step:.3g}; "
+            "take its usual value off it, and train again",
+            stacklevel=1,
+        )
     vectors = _vectors(player, interface, observations)
     texts = program.header, program.source, *(program.render(each, **vectors) for each in _EXAMPLES)
     files[-1].parent.mkdir(parents=True, exist_ok=True)

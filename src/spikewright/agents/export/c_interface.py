@@ -135,6 +135,17 @@ class Interface:
         return np.asarray(stored + summed * (not self._counts_spikes))
 
     @property
+    def coarse_step(self) -> float | None:
+        """Between the numbers that the C can give for a readout, if 32 bits lose their detail."""
+        if self._counts_spikes or self.actions.counts:
+            return None
+        low, high = np.array(self.actions.low), np.array(self.actions.high)
+        floats = np.maximum(np.abs(low), np.abs(high)) * 2**-23
+        steps = np.full_like(low, 2.0**-self.action_bits) if self.is_integer else floats
+        coarse = steps[(high > low) & (steps * _LEVELS > high - low)]
+        return float(coarse.max()) if len(coarse) else None
+
+    @property
     def returns_action(self) -> bool:
         return self.actions.kind == "discrete" and self.actions.size == 1
 
