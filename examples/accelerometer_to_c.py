@@ -1,7 +1,7 @@
 """From a CSV of recordings to C for a stream: `python examples/accelerometer_to_c.py`.
 
-The recordings are simulated: a wrist's accelerometer at 50 Hz, worn a little askew, while its wearer
-walks, runs or shivers. All three move it equally hard, so only the rhythm tells them apart.
+The recordings are simulated: a wrist's accelerometer at 50 Hz, worn a little askew, while its
+wearer walks, runs or shivers. All three move it equally hard, so only the rhythm tells them apart.
 """
 
 import subprocess
