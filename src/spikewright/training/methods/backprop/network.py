@@ -1,6 +1,6 @@
 """The network that backpropagation trains: spiking layers, and a readout."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -78,9 +78,8 @@ class SupervisedNetwork(nn.Module):
 
     def export(self, scale: float) -> Network:
         """A copy as plain data, whose outputs are `scale` times as large."""
-        weights, bias = (
-            to_numpy(e * scale / self.window) for e in (self.readout.weight, self.readout.bias)
-        )
+        parts: Any = self.readout.weight, self.readout.bias
+        weights, bias = (to_numpy(e * scale / self.window) for e in parts)
         decay = to_numpy(self.readout.decay) if isinstance(self.readout, LeakyReadout) else None
         return Network(
             [*(layer.export() for layer in self.layers), Readout(weights, bias, decay=decay)]

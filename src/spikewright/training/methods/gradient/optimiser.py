@@ -41,8 +41,9 @@ def adam_step(
 ) -> Tensor:
     """It gives the gradient's norm before it is clipped to `limit`, still on the device."""
     norm: Tensor = gradient.norm()
+    lists = [weights], [gradient], [moments["mean"]], [moments["square"]]
     adam(
-        *([each] for each in (weights, gradient, moments["mean"], moments["square"])),
+        *lists,
         max_exp_avg_sqs=[],
         state_steps=[moments["updates"]],
         **_ADAM,  # type: ignore[arg-type]
