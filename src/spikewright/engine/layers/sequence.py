@@ -190,7 +190,8 @@ class SequenceLayer:
         last[:, :, -1] = of_sent
         last[:, :, :entries] = carry[:, :, :entries]
         of_weights, of_recurrent = (
-            matrix and matrix.summed(total) for matrix, total in zip(matrices, totals, strict=True)
+            matrix.summed(total) if matrix else None
+            for matrix, total in zip(matrices, totals, strict=True)
         )
         of_bias = sums[:, :blocks].sum(axis=0).ravel()[: self.neurons]
         of_learned: Any = self._from_blocks(carry.sum(axis=0)[None], len(carried))[0, entries:]
