@@ -24,7 +24,7 @@ class Command:
     def __init__(self, folder):
         self.options = {
             "cwd": folder,
-            "env": {**os.environ, "PYTHONPATH": str(TESTS)},
+            "env": {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (TESTS, TESTS.parent / "src")))},
             "text": True,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,

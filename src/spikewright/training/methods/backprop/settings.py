@@ -21,7 +21,7 @@ _RECORDINGS = {
     "window": 1,
     "carry_state": True,
     "recurrent": True,
-    "learning_rate": 1e-2,
+    "hidden": 64,
     "dropout": 0.1,
     "noise": 0.1,
 }
@@ -32,7 +32,7 @@ _RANGES = {
     "noise": (0.0, 0.5),
     "hidden": [32, 64, 128, 256],
 }
-_ROW_UPDATES, _STREAM_UPDATES, _EPOCHS = 6000, 6000, (10, 300)
+_ROW_UPDATES, _STREAM_UPDATES, _EPOCHS = 6000, 6000, (10, 200)
 
 
 class BackpropSettings(GradientSettings):
@@ -40,8 +40,10 @@ class BackpropSettings(GradientSettings):
     measure: ClassVar[str] = "training_score"
     learns_from_rows: ClassVar[bool] = True
 
-    window: int = Field(8, ge=1, le=MAX_WINDOW)
+    window: int = Field(4, ge=1, le=MAX_WINDOW)
     validate_every: int = Field(1, ge=1)
+    detach_reset: bool = False
+    """With it on, gradients explode over a few hundred samples."""
     firing_band: Band = (0.01, 0.6)
     max_gradient_norm: float = Field(1.0, ge=0)
 
@@ -62,6 +64,8 @@ class BackpropSettings(GradientSettings):
     """The share of neurons that the next layer does not hear, anew for each row or recording."""
     noise: float = Field(0.0, ge=0, le=1e3)
     """The deviation of the noise that training adds to standardised features."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of a label that the loss spreads over all classes."""
     truncation: int = Field(500, ge=1, le=10**9)
     """The most samples that a gradient goes back through. State is carried further."""
     operation_cost: float = Field(0.0, ge=0)

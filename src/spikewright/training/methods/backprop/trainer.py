@@ -24,6 +24,7 @@ from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.gradient.rates import hold_rates
 
 _WARM_UP = 0.05  # Of the epochs.
+_RECURRENT_SCALE = 1 / 8  # A loop amplifies every change to its weights, so they move slowly.
 _RATE_EVERY, _RATE_STEP = 8, 0.97  # Updates between looks at the rates, and the factor of a step.
 
 
@@ -45,6 +46,8 @@ class Supervised:
         self._decayed = torch.cat(
             [torch.full((e.numel(),), float(e.ndim > 1)) for e in self._parameters]
         )
+        loops = (each.recurrent for each in self.network.layers if each.recurrent is not None)
+        self._scales = optimiser.scales_of(self.network, dict.fromkeys(loops, _RECURRENT_SCALE))
         self._state = {"weights": weights, "epoch": torch.zeros((), dtype=torch.int64)}
         self._state |= optimiser.first_moments(weights)
         self._generator = torch.Generator()
@@ -118,7 +121,9 @@ class Supervised:
                 (1 - self._memory.decay) * (stretch.first + 1 + judged[0][:, None])
             )
         if self._classifies:
-            losses = functional.cross_entropy(outputs, targets, reduction="none")
+            losses = functional.cross_entropy(
+                outputs, targets, reduction="none", label_smoothing=settings.label_smoothing
+            )
             scores = (outputs.argmax(dim=1) == targets).float()
         else:
             losses = (outputs[:, 0] - targets) ** 2
@@ -130,7 +135,12 @@ class Supervised:
         gradient = optimiser.flat_gradient(objective, self._parameters)
         self._state["weights"].mul_(1 - min(rate * settings.weight_decay, 1) * self._decayed)
         norm = optimiser.adam_step(
-            self._state["weights"], gradient, self._state, rate, settings.max_gradient_norm
+            self._state["weights"],
+            gradient,
+            self._state,
+            rate,
+            settings.max_gradient_norm,
+            self._scales,
         )
         return [loss.item(), float(scores @ weights), float(weights.sum()), float(norm), 1]
 

@@ -1,13 +1,13 @@
 """The online and the target network, and one step of Q-learning."""
 
 import copy
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils import parameters_to_vector
 
 from spikewright.core.storage import Arrays
 from spikewright.model.scaling import Scaling
@@ -22,6 +22,7 @@ from spikewright.training.methods.gradient.optimiser import (
     flat_gradient,
     gather,
     in_order,
+    scales_of,
 )
 
 
@@ -48,7 +49,11 @@ class Learner:
             "gain": torch.ones(features, device=device),
             **first_moments(weights),
         }
-        self._scales = _scales(self.online)
+        layers = [each for each in self.online.modules() if isinstance(each, SpikingLayer)]
+        scales: Any = {
+            e: layer.weight_scale for layer in layers for e in (layer.weight, layer.bias)
+        }
+        self._scales = scales_of(self.online, scales)
         self._rate, self._advantage = (torch.zeros((), device=device) for _ in range(2))
         self._totals = torch.zeros(2, device=device)
         self.device_replay = DeviceReplay.where_it_fits(replay, device)
@@ -110,12 +115,8 @@ class Learner:
             targets -= self._advantage * (values.detach().amax(dim=1) - estimates.detach())
         loss = functional.huber_loss(estimates, targets)
         gradient = flat_gradient(loss, self._parameters)
-        state, scales, moved = self._state, self._scales, self._state["online"]
-        if scales is not None:  # Adam and clipping see each weight in units of its scale.
-            gradient, moved = gradient.mul_(scales), torch.zeros_like(moved)
-        norm = adam_step(moved, gradient, state, self._rate, self.settings.max_gradient_norm)
-        if scales is not None:
-            state["online"].addcmul_(moved, scales)
+        state, limit = self._state, self.settings.max_gradient_norm
+        norm = adam_step(state["online"], gradient, state, self._rate, limit, self._scales)
         self._totals += torch.stack([loss.detach(), norm])
 
     def blend(self, share: float) -> None:
@@ -141,14 +142,3 @@ class Learner:
                 tensor.mul_(self._scales)
         if self.device_replay:
             self.device_replay.forget()
-
-
-def _scales(network: SpikingQNetwork) -> Tensor | None:
-    """Of each entry of the network's vector, unless they are all 1."""
-    layers = [each for each in network.modules() if isinstance(each, SpikingLayer)]
-    scales = {each: layer.weight_scale for layer in layers for each in (layer.weight, layer.bias)}
-    if set(scales.values()) <= {1}:
-        return None
-    return parameters_to_vector(
-        torch.full_like(each, scales.get(each, 1.0)) for each in in_order(network)
-    )

@@ -32,16 +32,28 @@ def flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     return torch.cat([each.ravel() for each in gradients])
 
 
+def scales_of(network: nn.Module, scales: Mapping[Tensor, float]) -> Tensor | None:
+    """Of each entry of the network's vector, unless they are all 1."""
+    if set(scales.values()) <= {1}:
+        return None
+    return parameters_to_vector(torch.full_like(e, scales.get(e, 1.0)) for e in in_order(network))
+
+
 def adam_step(
     weights: Tensor,
     gradient: Tensor,
     moments: Mapping[str, Tensor],
     rate: Tensor | float,
     limit: float,
+    scales: Tensor | None,
 ) -> Tensor:
-    """It gives the gradient's norm before it is clipped to `limit`, still on the device."""
-    norm: Tensor = gradient.norm()
-    lists = [weights], [gradient], [moments["mean"]], [moments["square"]]
+    """It gives the gradient's norm before it is clipped to `limit`, still on the device.
+
+    With `scales`, Adam and clipping see each weight in units of its scale.
+    """
+    moved = weights if scales is None else torch.zeros_like(weights)
+    norm: Tensor = (gradient if scales is None else gradient.mul_(scales)).norm()
+    lists = [moved], [gradient], [moments["mean"]], [moments["square"]]
     adam(
         *lists,
         max_exp_avg_sqs=[],
@@ -54,4 +66,6 @@ def adam_step(
         amsgrad=False,
         maximize=False,
     )
+    if scales is not None:
+        weights.addcmul_(moved, scales)
     return norm
