@@ -18,9 +18,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import spikewright as sw
 from spikewright.sklearn import SpikingClassifier, SpikingRegressor
 
+WIDTH, LAYERS = 64, 2  # Backprop's own, for recordings.
 RECORDINGS = "BasicMotions", "JapaneseVowels", "ItalyPowerDemand", "GunPoint"
 TABLES = {
     "Diamonds, cut": lambda: diamonds("cut"),
@@ -33,7 +33,7 @@ TABLES = {
 class GRU(torch.nn.Module):
     """Of our width and depth. Its answer is the mean over time, and validation picks its epoch."""
 
-    def __init__(self, seed: int, updates: int = 2000) -> None:
+    def __init__(self, seed: int, updates: int = 3600) -> None:
         super().__init__()
         self.seed, self.updates = seed, updates
 
@@ -45,15 +45,15 @@ class GRU(torch.nn.Module):
 
     def fit(self, X: list, y: np.ndarray) -> "GRU":
         torch.manual_seed(self.seed)
-        self.scaler, sizes = StandardScaler().fit(np.hstack(X).T), sw.Backprop()
+        self.scaler = StandardScaler().fit(np.hstack(X).T)
         self.classes, y = np.unique(y, return_inverse=True)
-        self.gru = torch.nn.GRU(len(X[0]), sizes.hidden, sizes.layers, dropout=0.1)
-        self.readout = torch.nn.Linear(sizes.hidden, len(self.classes))
+        self.gru = torch.nn.GRU(len(X[0]), WIDTH, LAYERS, dropout=0.1)
+        self.readout = torch.nn.Linear(WIDTH, len(self.classes))
         X, y = self._tensors(X), torch.tensor(y)
         rows = train_test_split(range(len(y)), test_size=0.2, stratify=y, random_state=self.seed)
         own, held = map(torch.tensor, rows)
         optimiser = torch.optim.AdamW(self.parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, self.updates)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, self.updates)
         best = np.inf, None
         for update in range(1, self.updates + 1):
             self._loss(X, y, own[torch.randperm(len(own))[:32]]).backward()
@@ -133,7 +133,7 @@ def main() -> None:
     if options.part == "digits":
         run("Spoken digits", makers, lambda _: spoken_digits(options.digits))
     for name in RECORDINGS * (options.part == "recordings"):
-        makers["GRU"] = lambda seed: GRU(seed, updates=400)
+        makers["GRU"] = lambda seed: GRU(seed, updates=1000)
         run(name, makers, lambda _, name=name: (archive(name, "TRAIN"), archive(name, "TEST")))
     for name, load in TABLES.items() if options.part == "tables" else ():
         (X, y), numeric = load(), "R²" in name

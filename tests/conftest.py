@@ -24,7 +24,10 @@ class Command:
     def __init__(self, folder):
         self.options = {
             "cwd": folder,
-            "env": {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (TESTS, TESTS.parent / "src")))},
+            "env": {
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(map(str, (TESTS, TESTS.parent / "src"))),
+            },
             "text": True,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,

@@ -124,15 +124,15 @@ def test_a_step_that_cannot_run_is_refused(step, cause):
 
 
 def test_training_refuses_it_too():
-    class Squaring(sw.LIF):
-        name = "squaring"
+    class Wrapping(sw.LIF):
+        name = "wrapping"
 
         @staticmethod
         def step(state, current, params, fire):
-            return state, fire(current**2, 1)
+            return state, fire(current % 2, 1)
 
     with pytest.raises(sw.SpikewrightError, match="branch-free"):
-        sw.train("CartPole-v1", neuron=Squaring())
+        sw.train("CartPole-v1", neuron=Wrapping())
 
 
 def test_a_neuron_that_a_file_would_mistake_for_another_is_refused():

@@ -25,6 +25,7 @@ def blocks(page, language):
     [
         sw.NEAT,
         sw.DQN,
+        sw.Backprop,
         sw.Greedy,
         sw.SignedPair,
         sw.Intervals,
@@ -34,6 +35,7 @@ def blocks(page, language):
         sw.Voting,
         sw.Rate,
         sw.Asymmetric,
+        sw.Adaptive,
         sw.CubaLIF,
         sw.Izhikevich,
     ],

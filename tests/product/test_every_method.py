@@ -18,6 +18,7 @@ from spikewright.agents.activity import task_of
 JOBS = {
     "neat": ("CartPole-v1", quick(population=100, validate_every=1, add_neuron=0.3)),
     "dqn": ("CartPole-v1", brief(steps=600, block_steps=150, learning_starts=100, hidden=(16,))),
+    "backprop": ("wine", sw.Backprop(epochs=4, hidden=32, dropout=0.1, noise=0.1)),
 }
 
 

@@ -28,11 +28,11 @@ _TASKS = (
     "or an experiment's TOML file."
 )
 _PRESETS = "A paper's settings: neuron-coding or ternary-dqn."
-_NEURONS = "izhikevich (neat's default), asymmetric (dqn's), cuba-lif, lif, ternary or relu."
+_NEURONS = "izhikevich, asymmetric, adaptive, cuba-lif, lif, ternary or relu."
 _ENCODERS = (
     "neat: signed-pair, intervals, single-spike or temporal. dqn: direct, bernoulli or poisson."
 )
-_DECODERS = "neat: voting, first-spike, or rate for continuous actions. dqn: greedy."
+_DECODERS = "neat: voting, first-spike, or rate for continuous actions. Otherwise greedy or linear."
 _TARGET = "A table's column to predict; with no header, its number."
 _GROUP = "Rows with one value in it stay in one split."
 _RECORDING = "Each row is one sample of the recording that this names."
@@ -45,7 +45,9 @@ Reading = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=
 
 def experiment(
     task: Annotated[str, Argument(metavar="TASK", help=_TASKS)],
-    method: Annotated[str | None, Option(help="neat, or dqn (the default for images).")] = None,
+    method: Annotated[
+        str | None, Option(help="neat, dqn or backprop; by default, what suits.")
+    ] = None,
     preset: Annotated[str | None, Option(help=_PRESETS)] = None,
     neuron: Annotated[str | None, Option(help=_NEURONS)] = None,
     encoder: Annotated[str | None, Option(help=_ENCODERS)] = None,

@@ -48,8 +48,9 @@ class Selection:
                     returns = np.append(returns, self._play(agent, len(returns), end))
                     if returns.mean() + returns.std(ddof=1) / end**0.5 <= self.score:
                         return {"validation": float(returns.mean())}
-        score = float(np.append(returns, self._play(agent, len(returns), episodes)).mean())
-        self._challenge(score, self.task.tie_margin)
+        returns = np.append(returns, self._play(agent, len(returns), episodes))
+        score = float(returns.mean())
+        self._challenge(score, max(self.task.tie_margin, self.method.tie_margin(len(returns))))
         return {"validation": score}
 
     def reaches_target(self, score: float | None) -> bool:

@@ -111,6 +111,10 @@ class Method(Named):
             carry_state=self.carry_state,
         )
 
+    def tie_margin(self, cases: int) -> float:
+        """The lead, on this many validation cases, up to which a later candidate still wins."""
+        return 0.0
+
     def ranges(self) -> dict[str, Any]:
         """What tuning searches by default, as the `space` of `tune`."""
         return {}

@@ -22,6 +22,8 @@ _RECORDINGS = {
     "carry_state": True,
     "recurrent": True,
     "hidden": 64,
+    "learning_rate": 0.02,
+    "label_smoothing": 0.1,
     "dropout": 0.1,
     "noise": 0.1,
 }
@@ -32,7 +34,8 @@ _RANGES = {
     "noise": (0.0, 0.5),
     "hidden": [32, 64, 128, 256],
 }
-_ROW_UPDATES, _STREAM_UPDATES, _EPOCHS = 6000, 6000, (10, 200)
+_USUAL_EPOCHS, _UPDATES = 50, (3000, 10_000)
+_FEWEST_EPOCHS, _MOST_ROW_EPOCHS, _MOST_STREAM_EPOCHS = 10, 100, 200
 
 
 class BackpropSettings(GradientSettings):
@@ -86,14 +89,16 @@ class BackpropSettings(GradientSettings):
         """Small data gets small batches and many epochs, so that each gets enough updates."""
         lengths = task.cases().lengths
         streams, count = lengths.max() > 1, len(lengths)
-        usual = min(32, math.ceil(count / 4)) if streams else min(max(count // 64, 16), 256)
+        usual = min(32, math.ceil(count / 4)) if streams else min(max(count // 64, 16), 128)
         sizes = cls(
             **{"batch_size": usual}
-            | {k: chosen[k] for k in ("batch_size", "truncation") if k in chosen}
+            | {k: chosen[k] for k in ("batch_size", "truncation", "epochs") if k in chosen}
         )
         updates = math.ceil(count / sizes.batch_size) * math.ceil(lengths.mean() / sizes.truncation)
-        epochs = math.ceil((_STREAM_UPDATES if streams else _ROW_UPDATES) / updates)
-        epochs = min(max(epochs, _EPOCHS[0]), _EPOCHS[1])
+        wanted = min(max(_USUAL_EPOCHS * updates, _UPDATES[0]), _UPDATES[1])
+        most = _MOST_STREAM_EPOCHS if streams else _MOST_ROW_EPOCHS
+        epochs = min(max(math.ceil(wanted / updates), _FEWEST_EPOCHS), most)
+        epochs = sizes.epochs if "epochs" in chosen else epochs
         return {"batch_size": usual, "epochs": epochs, "validate_every": math.ceil(epochs / 30)}
 
     def design(
@@ -127,6 +132,10 @@ class BackpropSettings(GradientSettings):
             window=self.window if neuron.spiking else 1,
             carry_state=self.carry_state,
         )
+
+    def tie_margin(self, cases: int) -> float:
+        """Later epochs tend to be better, so an earlier one must lead by more than luck gives."""
+        return 1 / cases + 0.3 / math.sqrt(cases)
 
     def ranges(self) -> dict[str, Any]:
         return _RANGES
