@@ -12,6 +12,7 @@ from support.recordings import takes
 from support.tables import frame, houses
 
 import spikewright as sw
+from spikewright.training.methods.backprop.settings import _RECORDINGS
 from spikewright.training.methods.dqn.settings import _KINDS
 
 
@@ -79,6 +80,15 @@ def test_the_agent_examples_run():
     script = "\n".join(blocks("docs/agents.md", "python"))
     exec(script.replace("generations=20", "generations=2"), names := {})
     assert sw.inspect(names["mixed"]).synapses == names["agent"].network.synapses + 2
+
+
+def test_the_backprop_page_gives_true_defaults_and_its_example_runs():
+    reference = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8").split("sw.Backprop")[1]
+    for name in sw.Backprop.model_fields:
+        cell = re.search(rf"^\| `{name}` \|.*?\|(.*?)\|", reference, re.MULTILINE)[1]
+        assert json.loads(cell.strip("` ") or "null") == _RECORDINGS.get(name)
+    exec("\n".join(blocks("docs/backprop.md", "python")), names := {})
+    assert names["run"].score > 0.85
 
 
 def test_the_table_examples_run():

@@ -161,7 +161,9 @@ def test_a_tables_size_and_the_settings_given_choose_the_method(rows, draft, met
         (lambda: sw.train("iris", "backprop", encoder="temporal"), "takes the encoder direct"),
         (lambda: sw.Backprop(firing_band=(0.5, 0.1)), "firing_band must be"),
         (
-            lambda: sw.train("iris", small(epochs=2000, learning_rate=1e3, weight_decay=0), neuron="relu"),
+            lambda: sw.train(
+                "iris", small(epochs=2000, learning_rate=1e3, weight_decay=0), neuron="relu"
+            ),
             "diverged",
         ),
     ],
