@@ -12,7 +12,7 @@ import_extra("sklearn", "tables")
 
 from joblib import effective_n_jobs
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -62,7 +62,7 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
             return Dataset.given(rows, names, targets, options, seed, groups, per_sample)
 
         self.agent_ = fit(
-            self._draft(isinstance(rows, Sheet) or rows.lengths is None),
+            self._draft(),
             dataset,
             effective_n_jobs(self.n_jobs),
         )
@@ -80,13 +80,10 @@ class _SpikingEstimator(BaseEstimator):  # type: ignore[misc]
     def _targets(self, y: NDArray[Any]) -> Targets:
         raise NotImplementedError
 
-    def _draft(self, are_rows: bool) -> Draft:
+    def _draft(self) -> Draft:
         draft = {"seed": int(check_random_state(self.random_state).randint(2**31))}
         draft = revise(draft, self._given("neuron", "encoder", "decoder", "preset", "method"))
         sizes = self._given("population", "generations", "window", "hidden")
-        is_open = not self._given("method", "encoder", "decoder")
-        if "hidden" in sizes and is_open and are_rows and is_classifier(self):
-            sizes["name"] = "neat"  # The few that it needs would starve another method.
         # A fold of a cross-validation may well have only gaps or new categories in a column.
         table = self._given("validation_share", "balance") | {"accept_unknown": True}
         return revise(draft, {"method": sizes, "table": table})

@@ -144,6 +144,8 @@ def test_other_neurons_learn_too(neuron):
         (3000, {}, "backprop"),
         (100, {"method": {"epochs": 3}}, "backprop"),
         (3000, {"method": {"generations": 3}}, "neat"),
+        (3000, {"method": {"hidden": 0}}, "neat"),
+        (3000, {"method": {"hidden": 16, "epochs": 3}}, "backprop"),
         (3000, {"encoder": {"name": "temporal"}}, "neat"),
         (3000, {"preset": "neuron-coding"}, "neat"),
     ],
@@ -152,6 +154,14 @@ def test_a_tables_size_and_the_settings_given_choose_the_method(rows, draft, met
     X, y = make_moons(rows, noise=0.1, random_state=0)
     with task_for(pd.DataFrame(X, columns=["a", "b"]).assign(kind=y)) as task:
         assert rules.resolve(draft, task).method.name == method
+
+
+def test_all_conditions_of_a_study_have_one_method():
+    X, y = make_moons(900, noise=0.1, random_state=0)
+    pd.DataFrame(X, columns=["a", "b"]).assign(y=y).to_csv("t.csv", index=False)
+    options = {"target": "y", "seeds": 1, "workers": 1, "out": "study"}
+    with pytest.raises(sw.SpikewrightError, match="neat cannot use the encoder 'direct'"):
+        sw.compare("t.csv", vary={"encoder": ["direct", "signed-pair"]}, **options)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from spikewright.studies.space import usual_space
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.source import Source
 from spikewright.training.experiment import FAMILIES, Draft, assign, revise
+from spikewright.training.presets.rules import method_for
 from spikewright.training.resolving import Resolver, draft_of
 
 _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is not run again.
@@ -29,7 +30,12 @@ class ConditionRunner:
         self._draft, self._for_trials = _draft_of(plan.base, condition), dict[str, Any]()
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
+            self._draft = revise({"method": {"name": "neat"}}, self._draft)
         experiment, task, _ = resolver.resolve(self._draft)
+        if experiment.table:  # Or a varied setting could change the method too, unseen.
+            method = method_for(task, self._draft, *_variations(plan))
+            self._draft = revise(self._draft, {"method": {"name": method.name}})
+            experiment = resolver.resolve(self._draft).experiment
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
         name = json.dumps([experiment.task, self._draft.get("env")], sort_keys=True, default=str)
@@ -104,6 +110,12 @@ class ConditionRunner:
 
     def _tuned(self) -> Draft:
         return assign(self._draft, self._best[1]) if self._best else self._draft
+
+
+def _variations(plan: Plan) -> list[Draft]:
+    """Each value that the plan tries, on its own."""
+    tried = plan.vary | {key: each.extremes for key, each in (plan.space or {}).items()}
+    return [assign({}, {key: value}) for key, values in tried.items() for value in values]
 
 
 def _draft_of(base: Draft, condition: Condition) -> Draft:

@@ -49,7 +49,7 @@ def table_options(draft: Draft) -> Table:
 def resolve(draft: Draft, task: Task) -> Experiment:
     """Fill in what `draft` leaves open, from its preset and then from the defaults."""
     draft = draft | task.source.describe()
-    method = _method_of(draft, _usual_method(draft, task))
+    method = method_for(task, draft)
     check_placement(draft, method)
     supplied = revise({}, method.defaults(task.observations, task.actions))
     encoder = Encoder.kind(revise(supplied, draft)["encoder"]["name"])
@@ -88,19 +88,26 @@ def _matches(wanted: Any, facts: Any) -> bool:
     return bool(wanted == facts)
 
 
-def _usual_method(draft: Draft, task: Task) -> type[Method]:
-    """On a table that both can learn, a choice that only one of them takes settles it."""
+def method_for(task: Task, draft: Draft, *variations: Draft) -> type[Method]:
+    """The one that `draft` names, or else one that suits the task and all these drafts' choices."""
     if (table := task.observations.table) is None:
-        return DQN if task.observations.picture else NEAT
+        return _method_of(draft, DQN if task.observations.picture else NEAT)
+    drafts = draft, *variations
+    chosen = {key for each in drafts for key in each.get("method", ())} - {"name"}
+    parts = (each.get(part, {}) for each in drafts for part in ("encoder", "decoder"))
+    codings = {str(each["name"]).lower() for each in parts if "name" in each}
+    usual: type[Method]
     if table.has_recordings or table.is_numeric:
-        return Backprop
-    chosen = set(draft.get("method", ()))
-    codings = {str(draft.get(part, {}).get("name", "")).lower() for part in ("encoder", "decoder")}
-    if chosen - {"name", *Backprop.model_fields} or codings - {"", "direct", "greedy"}:
-        return NEAT
-    if chosen - {"name", *NEAT.model_fields} or codings - {""}:
-        return Backprop
-    return Backprop if task.rows >= _BACKPROP_ROWS and find_spec("torch") else NEAT
+        usual = Backprop
+    elif chosen - {*Backprop.model_fields} or codings - {"direct", "greedy"}:
+        usual = NEAT
+    elif chosen - {*NEAT.model_fields} or codings:
+        usual = Backprop
+    elif "hidden" in chosen or any(map(_preset_of, drafts)):
+        usual = NEAT  # The few hidden neurons that it needs would starve Backprop.
+    else:
+        usual = Backprop if task.rows >= _BACKPROP_ROWS and find_spec("torch") else NEAT
+    return _method_of(draft, usual)
 
 
 def _method_of(draft: Draft, usual: type[Method]) -> type[Method]:
