@@ -370,3 +370,9 @@ def test_every_neuron_learns_with_plain_adam(neuron):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(sw.SpikewrightError, match=message):
         mistake()
+
+
+def test_a_readout_cannot_take_the_batch_for_time():
+    model = SpikingSequential(SpikingRNN(3, 8, batch_first=True), LeakyReadout(8, 2))
+    with pytest.raises(sw.SpikewrightError, match="differ in batch_first"):
+        model(torch.zeros(4, 5, 3))

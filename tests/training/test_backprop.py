@@ -146,6 +146,7 @@ def test_other_neurons_learn_too(neuron):
         (3000, {"method": {"generations": 3}}, "neat"),
         (3000, {"method": {"hidden": 0}}, "neat"),
         (3000, {"method": {"hidden": 16, "epochs": 3}}, "backprop"),
+        (3000, {"neuron": {"regime": "fast"}}, "neat"),
         (3000, {"encoder": {"name": "temporal"}}, "neat"),
         (3000, {"preset": "neuron-coding"}, "neat"),
     ],
@@ -154,6 +155,21 @@ def test_a_tables_size_and_the_settings_given_choose_the_method(rows, draft, met
     X, y = make_moons(rows, noise=0.1, random_state=0)
     with task_for(pd.DataFrame(X, columns=["a", "b"]).assign(kind=y)) as task:
         assert rules.resolve(draft, task).method.name == method
+
+
+def test_a_neuron_through_which_gradients_explode_is_an_error_and_not_chance():
+    X, y = orders(40, 100, np.random.default_rng(0))
+    with pytest.raises(sw.SpikewrightError, match=r"exploded in epoch .*LIF family"):
+        SpikingClassifier("izhikevich", method=small(), random_state=0).fit(X, y)
+
+
+def test_a_target_that_marks_a_failed_reading_is_pointed_out():
+    X, y = make_friedman1(200, 5, random_state=0)
+    y[::40] = -9999
+    with pytest.warns(UserWarning, match="target is -9999 in"):
+        SpikingRegressor(method=small(epochs=1), random_state=0).fit(X, y)
+    with pytest.raises(sw.SpikewrightError, match="larger unit"):
+        SpikingRegressor(method=small(epochs=1)).fit(X, X[:, 0] * 1e200)
 
 
 def test_all_conditions_of_a_study_have_one_method():
@@ -170,12 +186,6 @@ def test_all_conditions_of_a_study_have_one_method():
         (lambda: sw.train("CartPole-v1", "backprop"), "has no labelled rows"),
         (lambda: sw.train("iris", "backprop", encoder="temporal"), "takes the encoder direct"),
         (lambda: sw.Backprop(firing_band=(0.5, 0.1)), "firing_band must be"),
-        (
-            lambda: sw.train(
-                "iris", small(epochs=2000, learning_rate=1e3, weight_decay=0), neuron="relu"
-            ),
-            "diverged",
-        ),
     ],
 )
 def test_errors_name_the_cause(job, cause):

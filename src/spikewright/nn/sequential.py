@@ -19,6 +19,19 @@ class SpikingSequential(nn.Sequential):
 
     def forward(self, inputs: Any, state: Any = UNASKED) -> Any:
         stateful = [each for each in self if isinstance(each, _STATEFUL)]
+        if (
+            len(
+                {
+                    getattr(each, "batch_first", False)
+                    for each in stateful
+                    if not isinstance(each, SpikingSequential)
+                }
+            )
+            > 1
+        ):
+            raise SpikewrightError(
+                "the spiking modules differ in batch_first; set it on all, or on none"
+            )
         if state is UNASKED:
             for module in self:
                 inputs = module(inputs)[0] if isinstance(module, SpikingRNN) else module(inputs)

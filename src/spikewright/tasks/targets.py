@@ -1,11 +1,14 @@
 """What a table asks for, a class or a number, and how answers of that kind are scored."""
 
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
+from spikewright.model.scaling import measured_range
 from spikewright.model.schema import Schema
 from spikewright.model.spaces import Actions
 from spikewright.tasks.scores import Classification, Confusion, Errors, Regression, r_squared
@@ -13,6 +16,7 @@ from spikewright.tasks.scores import Classification, Confusion, Errors, Regressi
 Answers = NDArray[Any]
 Seen = int | Literal["unknown"] | None
 
+_LARGEST = 1e100  # Its square must fit a float64.
 _REACH = 4  # A number's bounds, in the training rows' largest distances from their mean.
 _PLOTTED = 1000
 _AGREEMENT = 0.01  # Two numbers agree within this share of the target's deviation.
@@ -90,6 +94,15 @@ class ClassTarget(Target):
 
 class NumericTarget(Target):
     def actions(self, training: Answers) -> Actions:
+        if np.abs(training).max() > _LARGEST:
+            raise SpikewrightError(f"the target passes {_LARGEST:g}; give it in a larger unit")
+        low, high = measured_range(training)
+        if len(far := training[(training < low) | (training > high)]):
+            warnings.warn(
+                f"the target is {far[0]:g} in some rows, far from all others, and training will "
+                "follow them; if that marks a failed reading, empty those cells",
+                stacklevel=1,
+            )
         mean = float(training.mean())
         reach = _REACH * float(np.abs(training - mean).max()) or 1.0
         return Actions(shape=(), dtype="float64", low=[mean - reach], high=[mean + reach])

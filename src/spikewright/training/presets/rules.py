@@ -103,11 +103,17 @@ def method_for(task: Task, draft: Draft, *variations: Draft) -> type[Method]:
         usual = NEAT
     elif chosen - {*NEAT.model_fields} or codings:
         usual = Backprop
-    elif "hidden" in chosen or any(map(_preset_of, drafts)):
-        usual = NEAT  # The few hidden neurons that it needs would starve Backprop.
+    elif chosen & {"hidden", "window"} or any(map(_shapes_the_network, drafts)):
+        usual = NEAT  # Its usual values, such as a few hidden neurons, would ruin Backprop.
     else:
         usual = Backprop if task.rows >= _BACKPROP_ROWS and find_spec("torch") else NEAT
     return _method_of(draft, usual)
+
+
+def _shapes_the_network(draft: Draft) -> bool:
+    return any(draft.get(part) for part in ("neuron", "encoder", "decoder")) or bool(
+        _preset_of(draft)
+    )
 
 
 def _method_of(draft: Draft, usual: type[Method]) -> type[Method]:

@@ -116,7 +116,7 @@ class BackpropSettings(GradientSettings):
         if not isinstance(encoder, Direct) or decoder.reads_spikes:
             raise SpikewrightError(
                 "backprop takes the encoder direct, and the decoder greedy or linear; "
-                "leave them out, or use --method neat"
+                "leave them out, or for the classes of rows use --method neat"
             )
         streams = observations.table.has_recordings
         if streams and (self.window, self.carry_state) != (1, True):

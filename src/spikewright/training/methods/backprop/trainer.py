@@ -23,6 +23,7 @@ from spikewright.training.methods.gradient import optimiser
 from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.gradient.rates import hold_rates
 
+_EXPLODED = 1e4  # A usual norm is about 1. Clipping keeps only the direction of the worst path.
 _WARM_UP = 0.05  # Of the epochs.
 _RECURRENT_SCALE = 1 / 8  # A loop amplifies every change to its weights, so they move slowly.
 _RATE_EVERY, _RATE_STEP = 8, 0.97  # Updates between looks at the rates, and the factor of a step.
@@ -56,7 +57,7 @@ class Supervised:
         epoch = int(self._state["epoch"])
         rng = stream(self.seed, "learning", epoch)
         self._generator.manual_seed(int(rng.integers(2**63)))
-        batches, totals, rates = self._batches.epoch(rng), np.zeros(5), []
+        batches, updates, rates = self._batches.epoch(rng), [], []
         with training_mode():
             for number, cases in enumerate(batches):
                 rate = self._learning_rate(
@@ -66,7 +67,7 @@ class Supervised:
                 for stretch in self._batches.stretches(cases):
                     states = states and [each[: stretch.inputs.shape[1]] for each in states]
                     done = self.network(self._noisy(stretch.inputs), states, self._generator)
-                    totals += self._update(done, stretch, rate)
+                    updates.append(self._update(done, stretch, rate))
                     states = done.states
                 if number % _RATE_EVERY == 0:
                     rates.append(_signed_rates(done, stretch))
@@ -74,12 +75,13 @@ class Supervised:
                         self.network.layers, rates[-1], self.settings.firing_band, _RATE_STEP
                     )
         self._state["epoch"] += 1
-        (loss, score), norm = totals[:2] / totals[2], totals[3] / totals[4]
-        if not (
-            math.isfinite(loss + norm) and self._state["weights"].abs().max() < MAX_MAGNITUDE**0.5
-        ):
+        losses, scores, weights, norms = np.transpose(updates)
+        loss, score, norm = losses.sum() / weights.sum(), scores.sum() / weights.sum(), norms.mean()
+        is_bounded = self._state["weights"].abs().max() < MAX_MAGNITUDE**0.5
+        if not (is_bounded and math.isfinite(loss + norm) and np.median(norms) < _EXPLODED):
             raise SpikewrightError(
-                f"the loss diverged in epoch {epoch + 1:,}; train again with a lower learning_rate"
+                f"the gradient exploded in epoch {epoch + 1:,}; lower window, truncation or "
+                "learning_rate, or take a neuron of the LIF family, such as adaptive"
             )
         layers = [
             {"positive_rate": up, "negative_rate": down} for up, down in np.mean(rates, 0).tolist()
@@ -111,7 +113,7 @@ class Supervised:
             tensor.copy_(torch.tensor(state[name]))
 
     def _update(self, done: Pass, stretch: Stretch, rate: float) -> list[float]:
-        """It gives weighted sums of the loss and the score, their weight, the norm and 1."""
+        """It gives weighted sums of the loss and the score, their weight, and the norm."""
         settings, judged = self.settings, stretch.weights.nonzero(as_tuple=True)
         outputs, targets, weights = (
             e[judged] for e in (done.outputs, stretch.targets, stretch.weights)
@@ -142,7 +144,7 @@ class Supervised:
             settings.max_gradient_norm,
             self._scales,
         )
-        return [loss.item(), float(scores @ weights), float(weights.sum()), float(norm), 1]
+        return [loss.item(), float(scores @ weights), float(weights.sum()), float(norm)]
 
     def _operations(self, done: Pass, stretch: Stretch) -> Tensor:
         """For one decision, without the first layer's input, which training cannot spare."""

@@ -168,7 +168,9 @@ class NEATSettings(Method):
                 f"--set table.categorical={shlex.quote(table.target)}"
             )
         if not neuron.spiking:
-            raise SpikewrightError(f"{neuron.name} does not spike, so it is only for --method dqn")
+            raise SpikewrightError(
+                f"{neuron.name} does not spike, so it is only for --method dqn or backprop"
+            )
         if self.first_weights == "linear" and observations.table is None:
             raise SpikewrightError("linear first weights need a table; set first_weights=random")
         self._require_coding(encoder, decoder, ports=True)
