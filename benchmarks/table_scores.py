@@ -1,4 +1,4 @@
-"""Accuracy under repeated stratified 5-fold cross-validation, beside logistic regression.
+"""NEAT's accuracy under repeated stratified 5-fold cross-validation, beside logistic regression.
 
 `--variants` instead compares settings, on other folds and on the tables that chose the defaults.
 """
@@ -66,7 +66,7 @@ def main() -> None:
         return
     logistic = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression(max_iter=1000))
     for name, (X, y) in (papers_tables() | unseen_tables()).items():
-        ours = accuracy(SpikingClassifier(random_state=0), X, y, options.repeats, 0)
+        ours = accuracy(SpikingClassifier(method="neat", random_state=0), X, y, options.repeats, 0)
         theirs = accuracy(logistic, pd.get_dummies(pd.DataFrame(X)), y, options.repeats, 0).mean()
         each = ", ".join(f"{mean:.3f}" for mean in ours)
         print(f"| {name} | {X.shape} | {ours.mean():.3f} | {each} | {theirs:.3f} |", flush=True)

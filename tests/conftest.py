@@ -4,6 +4,7 @@ The folders are not packages, so each test file needs a name of its own.
 """
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from spikewright.cli.main import main
 # Idle threads that spin would take the cores from the tests that run beside them.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background jobs ignore Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Command:

@@ -99,7 +99,9 @@ def actions_in_c(agent, observations):
     sw.export(agent, "c", episodes=1)
     given = "\n".join(" ".join(map(str, np.ravel(each) * 1)) for each in observations)
     lines = chips.run(chips.on_host("c", "main"), given=given).splitlines()
-    return np.array([line.split()[: agent.design.actions.size] for line in lines], float).squeeze()
+    if (table := agent.design.observations.table) and table.labels:
+        return np.array([table.labels.index(line) for line in lines])
+    return np.array([line.split() for line in lines], float).squeeze()
 
 
 def outputs_in_pytorch(layers, inputs, fused):
