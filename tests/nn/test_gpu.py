@@ -18,6 +18,7 @@ if not HAS_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this as it is imported.
 triton = pytest.importorskip("triton")
 
+from support.h100 import compile_launches
 from support.neurons import Decaying
 from toys import Side, brief
 
@@ -412,18 +413,7 @@ def test_runs_spread_over_the_gpus_that_work(monkeypatch):
 
 def compile_for_h100():
     """Take each launch as far as a binary, through the same steps as on a GPU."""
-
-    class Driver:
-        get_current_device = get_current_stream = staticmethod(lambda *_: 0)
-
-        def get_current_target(self):
-            return triton.backends.compiler.GPUTarget("cuda", 90, 32)
-
-    triton.runtime.driver.set_active(Driver())
-    launch, binaries = triton.JITFunction.run, []
-    triton.JITFunction.run = lambda *arguments, **options: binaries.append(
-        launch(*arguments, **options | {"warmup": True})
-    )
+    binaries = compile_launches()
     for name, surrogate, dtype, shape in [
         ("asymmetric", "atan", torch.bfloat16, (20, 64)),
         ("izhikevich", "sigmoid", torch.float16, (1, 7)),

@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+from support.h100 import compile_launches
 
 torch = pytest.importorskip("torch")
 HAS_GPU = torch.cuda.is_available()
@@ -131,19 +132,7 @@ def test_triton_kernels_match_autograd(name, monkeypatch):
 
 def compile_for_h100():
     """Take each launch as far as a binary, through the same steps as on a GPU."""
-    import triton
-
-    class Driver:
-        get_current_device = get_current_stream = staticmethod(lambda *_: 0)
-
-        def get_current_target(self):
-            return triton.backends.compiler.GPUTarget("cuda", 90, 32)
-
-    triton.runtime.driver.set_active(Driver())
-    launch, binaries = triton.JITFunction.run, []
-    triton.JITFunction.run = lambda *arguments, **options: binaries.append(
-        launch(*arguments, **options | {"warmup": True})
-    )
+    binaries = compile_launches()
     gpu.takes = gpu._has_triton = lambda _: True
     for name, steps in [("asymmetric", 1), ("own", 9), ("readout", 9), ("bare", 9)]:
         spikes, _, potentials = make(name)(noise(steps, 2, 5).requires_grad_(), potentials=True)

@@ -94,9 +94,7 @@ def decide_rows(
             episodes[:, 0] = list(map(zlib.crc32, given + 0.0))  # Or -0.0 would differ from 0.0.
         return np.asarray(decide(population[first : first + count], given, episodes, graded))
 
-    parts = iter(share(work, [(first, own) for first in firsts for own in spans]))
-    joined = [np.concatenate([next(parts) for _ in spans], -1) for _ in firsts]
-    return np.asarray(np.concatenate(joined))
+    return np.asarray(np.concatenate(_joined(work, firsts, spans, share)))
 
 
 def decide_samples(
@@ -117,21 +115,25 @@ def decide_samples(
         )
 
     def work(job: tuple[int, slice]) -> NDArray[Any]:
-        (scaling, network), own = (
-            population.member(job[0]),
-            zip(starts[job[1]], lengths[job[1]], strict=True),
-        )
+        member, span = job
+        scaling, network = population.member(member)
+        own = zip(starts[span], lengths[span], strict=True)
         recordings = [scaling.scaled(features[start : start + length]) for start, length in own]
         readout = np.concatenate(network.simulate_each(recordings)).astype(float)
         if design.actions.kind == "continuous":
             return design.actions.from_shares(readout)[:, 0]
         return readout.T if graded else readout.argmax(axis=1)
 
-    spans = chunks(len(starts), _RECORDINGS_PER_JOB)
-    parts = iter(share(work, [(n, span) for n in range(len(population)) for span in spans]))
-    return np.array(
-        [np.concatenate([next(parts) for _ in spans], -1) for _ in range(len(population))]
-    )
+    members, spans = range(len(population)), chunks(len(starts), _RECORDINGS_PER_JOB)
+    return np.array(_joined(work, members, spans, share))
+
+
+def _joined(
+    work: Callable[[Any], Any], members: range, spans: Sequence[Any], share: Sharing
+) -> list[NDArray[Any]]:
+    """For each of `members`, its `work` on all the spans, end to end."""
+    parts = iter(share(work, [(member, span) for member in members for span in spans]))
+    return [np.concatenate([next(parts) for _ in spans], -1) for _ in members]
 
 
 def _on_lanes(population: Population, features: Features, episodes: Any, graded: bool) -> Any:

@@ -35,7 +35,8 @@ class ConditionRunner:
         if experiment.table:  # Or a varied setting could change the method too, unseen.
             method = method_for(task, self._draft, *_variations(plan))
             self._draft = revise(self._draft, {"method": {"name": method.name}})
-            experiment = resolver.resolve(self._draft).experiment
+            if not isinstance(experiment.method, method):
+                experiment = resolver.resolve(self._draft).experiment
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
         name = json.dumps([experiment.task, self._draft.get("env")], sort_keys=True, default=str)

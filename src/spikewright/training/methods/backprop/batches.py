@@ -58,14 +58,10 @@ class Batches:
         span = -(-longest // -(-longest // self._truncation))
         for first in range(0, longest, span):
             cases = cases[self.lengths[cases] > first]
-            samples, lengths = (
-                np.arange(first, min(first + span, longest))[:, None],
-                self.lengths[cases],
-            )
-            rows, present = (
-                self._starts[cases] + np.minimum(samples, lengths - 1),
-                samples < lengths,
-            )
+            lengths = self.lengths[cases]
+            samples = np.arange(first, min(first + span, longest))[:, None]
+            rows = self._starts[cases] + np.minimum(samples, lengths - 1)
+            present = samples < lengths
             # A recording's one target is held against the end of each of its stretches.
             judged = (
                 present if self._per_sample else samples == np.minimum(samples[-1], lengths - 1)
