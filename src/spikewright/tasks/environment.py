@@ -24,6 +24,7 @@ from spikewright.model.spaces import Actions, Observations, bounds
 from spikewright.tasks.arcade import warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import compiled_physics
+from spikewright.tasks.copies import Copies
 from spikewright.tasks.episodes import (
     LONGEST_EPISODE,
     UNLIMITED_EPISODE,
@@ -39,6 +40,7 @@ from spikewright.tasks.random_play import random_features, random_observations
 from spikewright.tasks.scores import Evaluation
 from spikewright.tasks.side_by_side import Player, in_episodes
 from spikewright.tasks.source import Factory, Source
+from spikewright.tasks.stepping import Environments, Rules
 from spikewright.tasks.task import Rows, Sampling, Scorer, Task, Watched
 from spikewright.tasks.workers import Job, Workers
 
@@ -75,14 +77,17 @@ class EnvironmentTask(Task):
         for env in (self.env, *self._copies):
             env.close()
 
-    def copies(self, count: int) -> list[Env]:
+    def environments(
+        self, count: int, design: Design, seed: int, lives: bool = False
+    ) -> Environments:
+        rules = Rules(design, seed, self.limit, bool(self.behaviour.episodes), lives)
         for _ in range(count):
             self._copies.append(make(self._maker))
             if self._copies[-1].unwrapped is self.env.unwrapped:
                 raise SpikewrightError(
                     "the factory returns the same environment every time; make a new one in it"
                 )
-        return self._copies[-count:]
+        return Copies(self._copies[-count:], rules)
 
     @cached_property
     def physics(self) -> Physics | None:

@@ -16,10 +16,10 @@ from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule
 from spikewright.model.spaces import Actions, Observations
 from spikewright.tasks.behaviour import Behaviour
-from spikewright.tasks.episodes import Env
 from spikewright.tasks.scores import Result
 from spikewright.tasks.side_by_side import Player
 from spikewright.tasks.source import Source
+from spikewright.tasks.stepping import Environments
 
 MAX_THREADS = 1024
 
@@ -123,8 +123,13 @@ class Task(ABC):
     def examples(self, count: int, seed: int) -> list[Any]:
         """Observations from training rows, or from random play."""
 
-    def copies(self, count: int) -> list[Env]:
-        """Environments for a learner to step, which are closed with the task."""
+    def environments(
+        self, count: int, design: Design, seed: int, lives: bool = False
+    ) -> Environments:
+        """About `count` for a learner to step, which are closed with the task.
+
+        With `lives`, a fall in `info["lives"]` ends a return, though the episode goes on.
+        """
         raise SpikewrightError(f"{self.source.task} has no actions or rewards to learn from")
 
     def sample(self, count: int, seed: int, index: int = 0) -> Sample:

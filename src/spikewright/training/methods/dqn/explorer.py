@@ -19,9 +19,9 @@ _SEARCHING_EPSILON = 0.5
 
 
 class Explorer:
-    def __init__(self, settings: DQNSettings, actions: int) -> None:
+    def __init__(self, settings: DQNSettings, actions: int, environments: int) -> None:
         self._settings, self._actions = settings, actions
-        self._held = np.zeros((2, settings.environments), np.int64)  # An action, and for how long.
+        self._held = np.zeros((2, environments), np.int64)  # An action, and for how long.
         self._returns: list[float] = []
 
     def epsilon(self, steps: int) -> float:

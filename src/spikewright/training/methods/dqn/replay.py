@@ -70,6 +70,12 @@ class Replay:
             self._following[previous % capacity] = number
         return number
 
+    def continues(self, number: int, frame: NDArray[Any], is_first: bool) -> bool:
+        """Whether this entry has that frame, and is an episode's first if it must be."""
+        slot = number % len(self.frames)
+        fits = not is_first or self._transitions[slot]["previous"] == NOTHING
+        return bool(number >= self.first and fits and np.array_equal(self.frames[slot], frame))
+
     def stacks(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         """The slots[entry, frame] of the stacks that end with these recent entries."""
         slots = np.zeros((len(numbers), self.stack), np.int64)

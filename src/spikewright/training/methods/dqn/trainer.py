@@ -42,7 +42,7 @@ _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
 _DEVIATIONS = 5  # Of a standardised feature, across the chances from 0 to 1.
 _RATE_STEP = 0.95
-_FORMAT = 2
+_FORMAT = 3
 _COPIES = 12  # Of the weights, in networks, kernels, gradients and Adam.
 
 _this_thread = threading.local()
@@ -70,7 +70,7 @@ class QLearning:
         _this_thread.claims = weakref.WeakSet([self._claim, self.journal.claim])
         self.learner = Learner(settings, network, self.journal, device)
         self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
-        self.explorer = Explorer(settings, design.actions.joint)
+        self.explorer = Explorer(settings, design.actions.joint, self.actors.environments.count)
         self._monitor = LayerMonitor(settings.calibrate)
 
     def advance(self) -> Round:
@@ -82,9 +82,10 @@ class QLearning:
         returns: list[float] = []
         if self.updates:
             self._follow_features()
+        self.actors.begin_block()
         with training_mode():
             while self.steps < end:
-                returns += self._play(min(settings.environments, end - self.steps), rng)
+                returns += self._play(self.actors.environments.fit(end - self.steps), rng)
                 while self.updates < (self.steps - settings.warm_up) // settings.update_every:
                     self._update(rng)
             metrics = {"epsilon": self.explorer.epsilon(self.steps), "updates": self.updates}
@@ -120,8 +121,10 @@ class QLearning:
         if "format" not in state:
             advantage = self._advantage(int(state["steps"]))
             state = state | flatten({"format": 1, "advantage": advantage})
-        growing = ("actors.numbers", "actors.lengths", "actors.actions", "explorer.returns")
-        require_like(state, self.state(), resizable=growing)
+        if "actors.lengths" in state:
+            saved = unflatten(state)
+            state = flatten(saved | {"actors": self.actors.upgraded(saved["actors"])})
+        require_like(state, self.state(), resizable=("actors.decisions", "explorer.returns"))
         if not all(np.isfinite(array).all() for array in state.values()):
             raise ValueError("some of its numbers are not finite")
         saved, settings = unflatten(state), self.settings
@@ -141,7 +144,7 @@ class QLearning:
         slots = self.actors.states()
         choices = self.explorer.choose(self.steps, lambda: self.learner.best_actions(slots), rng)
         self.steps += count
-        returns = self.actors.step(choices[:count].tolist())
+        returns = self.actors.step(choices[:count])
         self.explorer.observe(returns)
         return returns
 
