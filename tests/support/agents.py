@@ -33,10 +33,9 @@ DECODERS = ["voting", "first-spike", "rate", sw.Voting(ties="random"), sw.FirstS
 IMAGES = [spaces.Box(0, 255, (15, 13, 3), np.uint8), spaces.Box(0, 1, (2, 9, 9), bool)]
 
 
-def agent_for(observations, actions, network_for, **design):
-    design = Design(
-        observations=Observations.of(observations), actions=Actions.of(actions), **design
-    )
+def agent_for(observations, actions, network_for, masked=False, **design):
+    own = Actions.of(actions, masked)
+    design = Design(observations=Observations.of(observations), actions=own, **design)
     size = design.observations.size * (design.observations.picture is None)
     scaling = Scaling(np.linspace(-0.3, 0.2, size), np.linspace(0.5, 1.5, size))
     source = Source(task="*/ quiz \\", from_factory=True)

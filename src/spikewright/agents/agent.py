@@ -77,20 +77,22 @@ class Agent:
         state.episodes[:, 0] = own if seeds.ndim else own + np.arange(rows)
         return state
 
-    def step(self, observation: Any, state: State) -> tuple[Any, State]:
+    def step(self, observation: Any, state: State, mask: Any = None) -> tuple[Any, State]:
         """The action and the next state. It changes neither the agent nor `state`.
 
         Under the state of a batch, observations and actions are as in a Gymnasium `VectorEnv`.
+        `mask` is the environment's `info["action_mask"]`, or True if every choice is legal.
         """
         if not isinstance(state, State):
             raise SpikewrightError("step takes an observation, and a state from initial_state()")
+        self._require_mask(mask)
         # Taken out while in use, so that threads can share an agent.
         controller = self._idle.pop(state.batch, None) or controller_for(
             self.population, state.batch
         )
         controller.state.assign(state)
         try:
-            result = controller.act(observation), controller.state.copy()
+            result = controller.act(observation, mask), controller.state.copy()
         except SpikewrightError as error:
             rows = f"a batch of {state.batch}" if state.batch else "one episode, not a batch"
             raise SpikewrightError(f"{error} (the state is of {rows})") from None
@@ -105,21 +107,30 @@ class Agent:
             vars(self)["_resets"] = _seeds_from(_whole(seed or 0))
         self._controller.reset(next(self._resets) % 2**63)
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any, mask: Any = None) -> Any:
         """`step`, on a state that the agent keeps. Give each environment its own copy of it."""
-        return self._controller.act(observation)
+        self._require_mask(mask)
+        return self._controller.act(observation, mask)
 
-    def record(self, observations: Iterable[Any], seed: int = 0) -> Record:
-        """The actions, spikes and potentials of an episode in which it sees these in turn."""
+    def record(
+        self, observations: Iterable[Any], seed: int = 0, masks: Iterable[Any] | None = None
+    ) -> Record:
+        """The actions, spikes and potentials of an episode in which it sees these in turn.
+
+        Masks change only the actions, so they may be left out.
+        """
         if not np.iterable(observations) or not (observations := list(observations)):
             raise SpikewrightError("there is nothing to record; give a list of observations")
+        masks = [None] * len(observations) if masks is None else masks
+        if not np.iterable(masks) or len(masks := list(masks)) != len(observations):
+            raise SpikewrightError("record takes a list of masks, with one for each observation")
         controller = controller_for(self.population, record=True)
         controller.reset(_whole(seed) % 2**63)
-        return controller.record(observations)
+        return controller.record(observations, masks)
 
     def q_values(self, observation: Any) -> NDArray[np.float32]:
         """In place of `act`, the return that it expects from each action."""
-        self.act(observation)
+        self._controller.act(observation)
         return self.design.decoder.calibrated.q_values(self._controller.q_values()[0])
 
     @property
@@ -166,6 +177,14 @@ class Agent:
     def population(self) -> Population:
         """The agent as the engine takes it."""
         return Population.of(self.design, self.network, self.scaling)
+
+    def _require_mask(self, mask: Any) -> None:
+        # It never tried an illegal action, and so may well think it the best.
+        if mask is None and self.design.actions.masked:
+            raise SpikewrightError(
+                "the agent was trained with action masks, and could act illegally without one; "
+                "pass mask=info['action_mask'], or mask=True if every action is legal"
+            )
 
     @cached_property
     def _controller(self) -> Controller:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Named
+from spikewright.model.actions import ActionKind
 from spikewright.model.calibration import Calibration
 from spikewright.model.neurons import NOMINAL_RATE
 
@@ -14,7 +15,8 @@ class Decoder(Named):
     """The rules are compiled, so a subclass of one can change only its name and its defaults."""
 
     family: ClassVar[str] = "decoder"
-    actions: ClassVar[Literal["discrete", "continuous"]]
+    actions: ClassVar[tuple[ActionKind, ...]]
+    """The kinds that it can give."""
     reads_spikes: ClassVar[bool] = True
     """Otherwise it reads a readout."""
 
@@ -48,7 +50,7 @@ class SpikeDecoder(Decoder):
 class Contest(SpikeDecoder):
     """A decoder under which the choices compete."""
 
-    actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
 
     ties: Literal["potential", "random"] = "potential"
     """A tie goes to the highest membrane potential at the window's end, or is drawn at random."""
@@ -71,13 +73,16 @@ class FirstSpike(Contest):
 
 
 class Rate(SpikeDecoder):
-    """A continuous action from the difference in rate between an "up" and a "down" group."""
+    """A number from the difference in rate between an "up" and a "down" group.
+
+    Any choices beside the numbers go as under `Voting`.
+    """
 
     name: ClassVar[str] = "rate"
-    actions: ClassVar[Literal["discrete", "continuous"]] = "continuous"
+    actions: ClassVar[tuple[ActionKind, ...]] = ("continuous", "mixed")
 
     full_rate: float = Field(NOMINAL_RATE, ge=1e-6, le=2)
-    """The difference, in spikes per neuron and step, at which the action reaches its bound."""
+    """The difference, in spikes per neuron and step, at which a number is at its bound, or is 1."""
 
 
 class ReadoutDecoder(Decoder):
@@ -90,7 +95,7 @@ class Greedy(ReadoutDecoder):
     """The action with the highest Q-value: a linear layer on the spikes, summed over the window."""
 
     name: ClassVar[str] = "greedy"
-    actions: ClassVar[Literal["discrete", "continuous"]] = "discrete"
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
 
     epsilon: float = Field(0.0, ge=0, le=1)
     """The chance of a random action instead, which frees an agent that waits for ever."""
@@ -101,7 +106,10 @@ class Greedy(ReadoutDecoder):
 
 
 class Linear(ReadoutDecoder):
-    """A continuous action from a readout's value, with -1 and 1 at the action's bounds."""
+    """Any action, from an output for each choice and then one for each number.
+
+    Each entry takes its highest choice. For a number, -1 and 1 are the bounds, if it has them.
+    """
 
     name: ClassVar[str] = "linear"
-    actions: ClassVar[Literal["discrete", "continuous"]] = "continuous"
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "mixed")

@@ -7,11 +7,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
-from spikewright.model.decoders import Decoder, ReadoutDecoder, SpikeDecoder
+from spikewright.model.actions import MAX_CHOICES, Actions
+from spikewright.model.decoders import Decoder, Greedy, ReadoutDecoder, SpikeDecoder
 from spikewright.model.encoders import Bernoulli, Encoder, Intervals, LayerInput
 from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, Picture
-from spikewright.model.spaces import MAX_CHOICES, Actions, Observations
+from spikewright.model.spaces import Observations
 
 MAX_WINDOW = 10_000
 MAX_EVOLVED_FEATURES = 2048
@@ -38,9 +39,9 @@ class Design(Settings):
     def _check_coding(self) -> Self:
         if self.has_receptors and self.frames.stack > 1:
             raise SpikewrightError(f"the encoder {self.encoder.name!r} takes no stack of frames")
-        if self.decoder.actions != self.actions.kind:
+        if self.actions.kind not in self.decoder.actions:
             kinds = (SpikeDecoder if self.decoder.reads_spikes else ReadoutDecoder).kinds().items()
-            fitting = [name for name, kind in kinds if kind.actions == self.actions.kind]
+            fitting = [name for name, kind in kinds if self.actions.kind in kind.actions]
             raise SpikewrightError(
                 f"the decoder {self.decoder.name!r} cannot give {self.actions.kind} actions; "
                 f"use {' or '.join(fitting)}"
@@ -72,10 +73,10 @@ class Design(Settings):
                 f"unsupported observation space: it has {size:,} features and evolution takes "
                 f"1 to {MAX_EVOLVED_FEATURES:,}; {cure}"
             )
-        if not self.decoder.reads_spikes and self.actions.joint > MAX_CHOICES:
+        if isinstance(self.decoder, Greedy) and self.actions.joint > MAX_CHOICES:
             raise SpikewrightError(
                 f"unsupported action space: it has {self.actions.joint:,} combinations and dqn "
-                f"takes up to {MAX_CHOICES:,}; use --method neat"
+                f"takes up to {MAX_CHOICES:,}; use --method ppo or neat"
             )
         return self
 
@@ -128,7 +129,9 @@ class Design(Settings):
     def outputs(self) -> int:
         if self.decoder.reads_spikes:
             return sum(self.actions.choices) * self.group
-        return self.actions.joint if self.actions.kind == "discrete" else self.actions.size
+        if isinstance(self.decoder, Greedy):
+            return self.actions.joint
+        return sum(self.actions.counts) + len(self.actions.low)
 
     @property
     def ports(self) -> dict[str, Any]:

@@ -1,16 +1,18 @@
 """Gymnasium's spaces as plain data: observations become features, and decisions become actions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
+from spikewright.model.actions import Actions as Actions
+from spikewright.model.parts import Path, categories, follow, is_empty, leaves, spelt
 from spikewright.model.pictures import Picture
 from spikewright.model.schema import Schema
 
@@ -18,15 +20,12 @@ if TYPE_CHECKING:
     import gymnasium
 
 MAX_FEATURES = 100_000
-MAX_CHOICES = 1024
-_LOOSEST_BOUND = 1e30  # The largest float is often written for infinity.
 
 
 class Part(Settings):
     """One array within an observation: numbers, or categories that become one-hot features."""
 
-    path: tuple[int | str, ...] = ()
-    """The keys and positions that lead to it."""
+    path: Path = ()
     shape: tuple[PositiveInt, ...]
     counts: tuple[PositiveInt, ...] = ()
     """For categories, how many each entry has."""
@@ -46,8 +45,7 @@ class Part(Settings):
 
     def write(self, observation: Any, features: NDArray[np.float64]) -> None:
         """`features` has a row for each of a batch of observations, if that is given."""
-        for key in self.path:
-            observation = observation[key]
+        observation = follow(self.path, observation)
         values, batch = np.asarray(observation), features.shape[:-1]
         fits = (
             values.size == math.prod((*batch, *self.shape)) and values.shape[: len(batch)] == batch
@@ -58,15 +56,26 @@ class Part(Settings):
         if not self.counts:
             features[:] = values.reshape(features.shape)
             return
-        features[:] = 0
-        for row, own in enumerate(values.reshape(-1, len(self.counts)).tolist()):
-            first = 0
-            for value, count, start in zip(own, self.counts, self.starts, strict=True):
-                if value not in range(start, start + count):
-                    last = start + count - 1
-                    raise ValueError(f"expected an integer from {start} to {last}, got {value}")
-                features.flat[row * self.size + first + int(value) - start] = 1
-                first += count
+        values = values.reshape(-1, len(self.counts))
+        rows = features if batch else features[None]
+        rows[:] = 0
+        if values.size == 1:  # NumPy's calls would cost several times as much.
+            rows[0, self._place(values.item(), 0)] = 1
+            return
+        places = values - np.array(self.starts, float)
+        is_valid = (places >= 0) & (places < self.counts) & (places == np.floor(places))
+        for row, entry in np.argwhere(~is_valid)[:1]:
+            self._place(values[row, entry].item(), entry)
+        firsts = np.cumsum(self.counts) - self.counts
+        rows[np.arange(len(rows))[:, None], places.astype(np.intp) + firsts] = 1
+
+    def _place(self, value: float, entry: int) -> int:
+        start, count = self.starts[entry], self.counts[entry]
+        if not start <= value < start + count or value % 1:
+            raise ValueError(
+                f"expected an integer from {start} to {start + count - 1}, got {value}"
+            )
+        return int(value) - start
 
 
 class Observations(Settings):
@@ -92,7 +101,7 @@ class Observations(Settings):
 
     @classmethod
     def of(cls, space: "gymnasium.Space[Any]") -> Self:
-        parts = tuple(Part(path=path, **_layout(leaf)) for path, leaf in _leaves(space))
+        parts = tuple(_part(path, leaf) for path, leaf in leaves(space) if not is_empty(leaf))
         return cls(parts=parts, picture=Picture.of(space))
 
     @property
@@ -137,96 +146,6 @@ class Observations(Settings):
         return write
 
 
-class Actions(Settings):
-    """What the environment accepts: a choice per entry, or a number between bounds per entry."""
-
-    shape: tuple[PositiveInt, ...]
-    dtype: str = Field(pattern=r"^(u?int(8|16|32|64)|float(16|32|64)|bool)$")
-    counts: tuple[PositiveInt, ...] = ()
-    starts: tuple[int, ...] = ()
-    low: tuple[float, ...] = ()
-    high: tuple[float, ...] = ()
-
-    @model_validator(mode="after")
-    def _check_entries(self) -> Self:
-        lengths = tuple(map(len, (self.counts, self.starts, self.low, self.high)))
-        if lengths not in ((self.size, self.size, 0, 0), (0, 0, self.size, self.size)):
-            raise SpikewrightError("an action needs choices or bounds for each of its entries")
-        if sum(self.choices) > MAX_CHOICES:
-            raise SpikewrightError(
-                f"unsupported action space: it needs {sum(self.choices):,} outputs and the limit "
-                f"is {MAX_CHOICES:,}; wrap the environment so that it offers fewer"
-            )
-        return self
-
-    @classmethod
-    def of(cls, space: "gymnasium.Space[Any]") -> Self:
-        from gymnasium import spaces
-
-        if isinstance(space, spaces.Box):
-            if not (np.abs([space.low, space.high], dtype=float) < _LOOSEST_BOUND).all():
-                raise SpikewrightError(
-                    f"unsupported action space {space}: give it finite bounds that are really used"
-                )
-            low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
-            return cls(shape=space.shape, dtype=str(space.dtype), low=low, high=high)
-        if isinstance(space, spaces.MultiBinary):
-            space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            return cls(dtype=str(space.dtype), **_layout(space))
-        raise SpikewrightError(
-            f"unsupported action space {type(space).__name__}; "
-            "use Discrete, MultiDiscrete, MultiBinary or Box"
-        )
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def kind(self) -> Literal["discrete", "continuous"]:
-        return "discrete" if self.counts else "continuous"
-
-    @property
-    def choices(self) -> tuple[int, ...]:
-        """How many outputs compete for each entry. A number has two: down and up."""
-        return self.counts or (2,) * self.size
-
-    @property
-    def joint(self) -> int:
-        """How many discrete actions there are in all."""
-        return math.prod(self.counts)
-
-    def listed(self, batch: int | None = None) -> Callable[[Any], Any]:
-        """A function from a number below `joint`, or a batch of them, to that action."""
-        table = np.indices(self.counts).reshape(self.size, -1).T + self.starts
-        if not self.shape and not batch:
-            return table.ravel().tolist().__getitem__  # type: ignore[no-any-return]
-        return lambda numbers: table.reshape(-1, *self.shape)[numbers].astype(self.dtype)
-
-    def from_shares(self, shares: NDArray[Any]) -> NDArray[np.float64]:
-        """A continuous decision[..., entry], for which -1 and 1 stand for the bounds."""
-        low, high = np.array(self.low), np.array(self.high)
-        return np.asarray(
-            np.minimum(np.maximum((low + high) / 2 + (high - low) / 2 * shares, low), high)
-        )
-
-    def reader(self, decision: NDArray[np.float64]) -> Callable[[], Any]:
-        """A function that turns what `decision[..., entry]` then holds into a new action."""
-        shaped, dtype = decision.reshape((*decision.shape[:-1], *self.shape)), np.dtype(self.dtype)
-        if self.counts and not shaped.ndim:
-            return lambda: int(shaped.item())
-        if self.counts or dtype.kind == "f":
-            return lambda: shaped.astype(dtype, "C")
-        return lambda: np.rint(shaped).astype(dtype, "C")
-
-    def sample(self, rng: np.random.Generator) -> NDArray[np.float64]:
-        """A uniformly random decision."""
-        if self.counts:
-            return np.asarray(rng.integers(self.counts) + self.starts, np.float64)
-        return rng.uniform(self.low, self.high)
-
-
 def not_a_number(feature: int, batch: Any = ()) -> SpikewrightError:
     row = f" in row {np.isnan(batch[:, feature]).argmax()}" if len(batch) > 1 else ""
     return SpikewrightError(
@@ -238,35 +157,21 @@ def bounds(space: "gymnasium.Space[Any]") -> NDArray[np.float64]:
     """The declared [low, high] of every feature."""
     from gymnasium import spaces
 
-    flat = (spaces.flatten_space(leaf) for _, leaf in _leaves(space))
+    flat = (spaces.flatten_space(leaf) for _, leaf in leaves(space) if not is_empty(leaf))
     return np.hstack(
         [[box.low, box.high] for box in flat if isinstance(box, spaces.Box)], dtype=float
     )
 
 
-def _leaves(
-    space: "gymnasium.Space[Any]", path: tuple[int | str, ...] = ()
-) -> Iterator[tuple[tuple[int | str, ...], "gymnasium.Space[Any]"]]:
+def _part(path: Path, space: "gymnasium.Space[Any]") -> Part:
     from gymnasium import spaces
 
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, child in children:
-            yield from _leaves(child, (*path, key))
-    elif space.shape is None or all(space.shape):
-        yield path, space
-
-
-def _layout(space: "gymnasium.Space[Any]") -> dict[str, Any]:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return {"shape": space.shape}
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        counts, starts = np.ravel(counts).tolist(), np.ravel(space.start).tolist()
-        return {"shape": space.shape, "counts": counts, "starts": starts}
-    raise SpikewrightError(
-        f"unsupported observation space {type(space).__name__}; "
-        "use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple"
-    )
+    if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete):
+        counts, starts = categories(space)
+        return Part(path=path, shape=space.shape, counts=counts, starts=starts)
+    cure = "use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple"
+    if path:
+        wrapper = "FilterObservation" if len(path) == 1 else "TransformObservation"
+        cure = f"leave it out with gymnasium.wrappers.{wrapper}, or {cure}"
+    where = f" at observation{spelt(path)}" if path else ""
+    raise SpikewrightError(f"unsupported observation space {type(space).__name__}{where}; {cure}")

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.network import Population
+from spikewright.model.masks import Legal
 from spikewright.model.state import Record, State
 
 
@@ -30,16 +32,23 @@ class Controller(ABC):
         self.state.episodes[:] = seed, 0
 
     @abstractmethod
-    def act(self, observation: Any) -> Any:
-        """The action, ready for `env.step`. A batch is laid out as by a vector environment."""
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The action, ready for `env.step`. A batch is laid out as by a vector environment.
+
+        With no mask every choice is legal. A mask changes only the action, and never the state.
+        """
 
     def q_values(self) -> NDArray[Any]:
         """[row, action]: what a readout last gave."""
         raise SpikewrightError("only an agent that ends in a readout has Q-values; use act")
 
     @abstractmethod
-    def record(self, observations: Iterable[Any]) -> Record:
+    def record(self, observations: Iterable[Any], masks: Iterable[Any] = repeat(None)) -> Record:
         """Act on each in turn, if the controller was made to record."""
+
+    def _legal(self, mask: Any) -> Legal | None:
+        actions = self._population.design.actions
+        return None if mask is None else actions.legal(mask, self.state.batch)
 
     @abstractmethod
     def _seat(self, member: int) -> None: ...

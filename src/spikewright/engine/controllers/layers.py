@@ -1,6 +1,7 @@
 """A controller on the layer kernels, for any network under any coding."""
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from spikewright.engine.primitives import random_bits
 from spikewright.model.decoders import Greedy
 from spikewright.model.encoders import LayerInput
 from spikewright.model.layers import as_image
+from spikewright.model.masks import Legal, among_legal
 from spikewright.model.state import LayerRecord, Record, at_rest
 
 _SEED_STRIDE = 0x9E3779B9  # 2³² over the golden ratio, which keeps decisions' draws far apart.
@@ -28,12 +30,12 @@ class LayerController(Controller):
         self._design, self._own = design, slice(count) if batch else 0
         self._epsilon = design.decoder.epsilon if isinstance(design.decoder, Greedy) else 0.0
         self._draws = design.is_random
-        self._decode: Callable[[Any, Any], Any]
+        self._decode: Callable[[Legal | None, Any, Any], Any]
         if design.decoder.reads_spikes:
             self._decoding = Decoding(design, count)
             self._read = design.actions.reader(self._decoding.results.actions[0].T[self._own])
             self._decode = self._contest
-        elif design.actions.kind == "continuous":
+        elif not isinstance(design.decoder, Greedy):
             self._decision = np.zeros((count, design.actions.size))
             self._read = design.actions.reader(self._decision[self._own])
             self._decode = self._linear
@@ -53,7 +55,8 @@ class LayerController(Controller):
         self._decisions = self.state.episodes[:, 1]
         self.reset()
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        legal = self._legal(mask)
         inputs, seeds = self._encode(observation), None
         if self._draws:
             seeds = [
@@ -62,7 +65,7 @@ class LayerController(Controller):
             ]
         states = self.state.layers or (self._rests and [each.copy() for each in self._rests])
         self._outputs = self._stack.forward(inputs, seeds, states)
-        action = self._decode(seeds, states)
+        action = self._decode(legal, seeds, states)
         self._decisions[self._own] += 1
         return action
 
@@ -77,8 +80,9 @@ class LayerController(Controller):
             return self._decoding.results.evidence(self._design)[0, :, : self._plan.samples]
         return self.q_values().T.astype(float)
 
-    def record(self, observations: Iterable[Any]) -> Record:
-        decisions = [(self.act(each), self._stack.records()) for each in observations]
+    def record(self, observations: Iterable[Any], masks: Iterable[Any] = repeat(None)) -> Record:
+        given = zip(observations, masks, strict=False)
+        decisions = [(self.act(*each), self._stack.records()) for each in given]
         layers = zip(*(records for _, records in decisions), strict=True)
         return Record([action for action, _ in decisions], tuple(map(_joined, layers)))
 
@@ -114,18 +118,24 @@ class LayerController(Controller):
             return np.asarray(currents)
         return np.asarray(onsets == np.arange(self._plan.window)[:, None, None], np.float32)
 
-    def _greedy(self, seeds: Any, _: Any) -> Any:
-        choices = self._outputs.argmax(2).ravel()
+    def _greedy(self, legal: Legal | None, seeds: Any, _: Any) -> Any:
+        values = self._outputs[:, 0, :, 0]
+        if legal is not None:
+            legal = self._design.actions.legal_combinations(legal).reshape(values.shape)
+        choices = among_legal(values, legal).argmax(1)
         for row, seed in enumerate(seeds if self._epsilon else ()):
             if random_bits(seed - 1) < int(self._epsilon * 2**24):
-                choices[row] = random_bits(seed - 2) % self._outputs.shape[2]
+                allowed = range(values.shape[1]) if legal is None else np.flatnonzero(legal[row])
+                choices[row] = allowed[random_bits(seed - 2) % len(allowed)]
         return self._listed(choices[self._own])
 
-    def _linear(self, *_: Any) -> Any:
-        self._decision[:] = self._design.actions.from_shares(self.q_values())
-        return self._read()[()]
+    def _linear(self, legal: Legal | None, *_: Any) -> Any:
+        self._decision[:] = self._design.actions.from_outputs(self.q_values(), legal)
+        action = self._read()
+        return action[()] if isinstance(action, np.ndarray) else action
 
-    def _contest(self, _: Any, states: Any) -> Any:
+    def _contest(self, legal: Legal | None, _: Any, states: Any) -> Any:
+        self._decoding.illegal[:] = 0 if legal is None else ~legal
         potentials = states[-1][:, 0, self._population.wiring.layers[-1].groups["outputs"]]
         spikes = self._outputs.reshape(*self._outputs.shape[:2], -1)
         self._decoding(self.state.episodes, spikes, potentials)

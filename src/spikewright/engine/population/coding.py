@@ -9,7 +9,7 @@ from spikewright.engine.compiler import Kernel
 from spikewright.engine.lanes import WIDTH
 from spikewright.engine.network import Population
 from spikewright.engine.population import decision
-from spikewright.engine.population.layout import Layout, lay_out
+from spikewright.engine.population.layout import Layout, given_size, lay_out
 from spikewright.engine.population.rows import Results, give_results, seat_everywhere, take_rows
 from spikewright.engine.slots import CURRENT, ONSET, SPIKE, STATE, first_row
 from spikewright.model.design import Design
@@ -41,10 +41,10 @@ class Decoding:
         decoder = design.decoder.model_copy(update={"group": design.group})
         unused = {"observations": Observations(parts=(Part(shape=(1,)),)), "frames": Frames()}
         changes = unused | {"encoder": SingleSpike(), "decoder": decoder}
-        self._layout, self._features = (
-            _blank(design.model_copy(update=changes)),
-            np.zeros((rows, 0)),
-        )
+        blank = design.model_copy(update=changes)
+        self._layout, self._features = _blank(blank), np.zeros((rows, given_size(blank)))
+        self.illegal = self._features[:, 1:]
+        """[row, choice]: set a 1 for each that must not be taken."""
         self.results = Results.of(design, 1, rows, graded=True)
 
     def __call__(self, episodes: NDArray[np.int64], spikes: Floats, potentials: Floats) -> None:

@@ -17,6 +17,8 @@ from spikewright.engine.population.layout import (
     LOW,
     OBSERVATION,
     SLOPE,
+    SPAN,
+    START,
     Coding,
     Layout,
 )
@@ -37,6 +39,7 @@ from spikewright.engine.slots import (
 from spikewright.model.scaling import FEATURE_LIMIT
 
 DRAW_MODULUS, _DRAW_MULTIPLIER = 2**31 - 1, 48271  # Park and Miller's generator, exact in float64.
+_ILLEGAL = -1e30  # Below any tally.
 
 
 @inline
@@ -151,31 +154,40 @@ def _encode(layout: Layout) -> None:
 
 @inline
 def decode(layout: Layout) -> None:
-    coding = layout.coding
-    slot = layout.neurons.size - coding.outputs
-    for head in range(len(coding.heads)):
-        low, high = coding.heads[head, LOW], coding.heads[head, HIGH]
-        choices = int(coding.heads[head, CHOICES])
-        best, best_tiebreak = _standing(layout, slot)
-        winner = double(0.0)
-        for choice in range(1, choices):
-            tally, tiebreak = _standing(layout, slot + choice * coding.group)
-            if coding.full_count:
-                lead = double(tally - best) / coding.full_count
-                winner = min(max((lead + 1) / 2 * (high - low), 0.0), high - low)
-            else:
-                leads = (tally > best) | ((tally == best) & (tiebreak > best_tiebreak))
-                best, best_tiebreak = max(tally, best), where(leads, tiebreak, best_tiebreak)
-                winner = where(leads, choice, winner)
-        action = min(low + winner, high) if coding.full_count else low + winner
+    coding, heads = layout.coding, layout.coding.heads
+    first = 0
+    for head in range(len(heads)):
+        choices = int(heads[head, CHOICES])
+        if head < coding.discrete:
+            action = heads[head, START] + _winner(layout, first, choices)
+        else:
+            down, up = _standing(layout, first)[0], _standing(layout, first + 1)[0]
+            share = double(up - down) / coding.full_count
+            action = heads[head, START] + (share + 1) / 2 * heads[head, SPAN]
+            action = min(max(action, heads[head, LOW]), heads[head, HIGH])
         store(layout.ports, action_row(layout) + head, action)
-        slot += choices * coding.group
+        first += choices
 
 
 @inline
-def _standing(layout: Layout, first_slot: int) -> tuple[Any, Any]:
+def _winner(layout: Layout, first: int, choices: int) -> Any:
+    """The best of the legal choices from `first` on, counted from there."""
+    flags = OBSERVATION + len(layout.scaling) // 2 + first
+    best, best_tiebreak, winner = single(_ILLEGAL), single(0.0), double(0.0)
+    for choice in range(choices):
+        tally, tiebreak = _standing(layout, first + choice)
+        tally = where(load(layout.ports, flags + choice) > 0, single(_ILLEGAL), tally)
+        leads = (tally > best) | ((tally == best) & (tiebreak > best_tiebreak))
+        best, best_tiebreak = max(tally, best), where(leads, tiebreak, best_tiebreak)
+        winner = where(leads, choice, winner)
+    return winner
+
+
+@inline
+def _standing(layout: Layout, choice: int) -> tuple[Any, Any]:
     """The tally of one choice's group of outputs, and what breaks a tie."""
     neurons, coding = layout.neurons, layout.coding
+    first_slot = neurons.size - coding.outputs + choice * coding.group
     tally, tiebreak = single(0.0), single(0.0)
     for slot in range(first_slot, first_slot + coding.group):
         own = load(neurons.rows, first_row(neurons, slot) + TALLY)
@@ -186,6 +198,5 @@ def _standing(layout: Layout, first_slot: int) -> tuple[Any, Any]:
         draw = product - floor(product / DRAW_MODULUS) * DRAW_MODULUS
         store(layout.ports, DRAW, draw)
         tiebreak = single(draw)
-    choice = (first_slot - neurons.size + coding.outputs) // coding.group
     store(layout.standings, 2 * choice, (tally, tiebreak))
     return tally, tiebreak

@@ -14,6 +14,7 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.engine.lanes import rows
 from spikewright.engine.network import Population
 from spikewright.engine.slots import Neurons, allocate
+from spikewright.model.actions import Actions
 from spikewright.model.decoders import FirstSpike, Rate
 from spikewright.model.design import Design
 from spikewright.model.formula import is_binary
@@ -21,7 +22,7 @@ from spikewright.model.layers import Sparse
 
 # The columns of `Coding.receptors` and of `Coding.heads`.
 FLOOR, CEILING, BASE, SLOPE, DELAY, DELAY_SLOPE = range(6)
-CHOICES, LOW, HIGH = range(3)
+CHOICES, START, SPAN, LOW, HIGH = range(5)
 
 _SETTLED = 4096  # A neuron that is silent for this many steps without input is taken to stay so.
 
@@ -39,7 +40,9 @@ class Coding(NamedTuple):
     first_spike: bool
     random_ties: bool
     full_count: float
-    """For continuous actions, the lead in spikes that reaches a bound; otherwise 0."""
+    """For a number, the lead in spikes that is a share of 1."""
+    discrete: int
+    """How many of the heads are choices. The numbers follow."""
     receptors: NDArray[np.float32]
     """[input neuron, column]"""
     heads: NDArray[np.float64]
@@ -64,7 +67,7 @@ class Layout(NamedTuple):
     scaling: NDArray[np.float64]
     """[center and gain of each feature, lane]"""
     ports: NDArray[np.float64]
-    """[row, lane]: DECISIONS, DRAW, then the observation, then the action."""
+    """[row, lane]: DECISIONS, DRAW, the observation, 1 for each illegal choice, the action."""
     standings: NDArray[np.float32]
     """[tally and tie-break of each choice, lane]"""
     history: NDArray[np.float32]
@@ -127,15 +130,20 @@ def lay_out(population: Population, record: bool = False, packed: bool = True) -
         ),
         active=rows(inputs),
         scaling=rows(2 * design.observations.size, np.float64),
-        ports=rows(OBSERVATION + design.observations.size + len(coding.heads), np.float64),
+        ports=rows(OBSERVATION + given_size(design) + len(coding.heads), np.float64),
         standings=rows(2 * sum(design.actions.choices)),
         history=np.zeros((design.window * record, len(neurons.rows)), np.float32),
     )
 
 
+def given_size(design: Design) -> int:
+    """What a decision can be given: the features, and then a flag for each illegal choice."""
+    return design.observations.size + sum(design.actions.counts)
+
+
 @lru_cache(maxsize=64)
 def _coding(design: Design) -> Coding:
-    decoder, actions, features = design.decoder, design.actions, design.observations.size
+    decoder, features = design.decoder, design.observations.size
     table = design.encoder.receptors(design.neuron, features)
     receptors = np.empty((features, design.encoder.bank, 6), np.float32)
     try:
@@ -150,7 +158,6 @@ def _coding(design: Design) -> Coding:
     receptors[:, -1, CEILING] = np.inf
     if not (receptors[..., FLOOR] <= receptors[..., CEILING]).all():
         raise SpikewrightError("the floors of the encoder's receptors must rise within each bank")
-    limits = (actions.low or actions.starts, actions.high or actions.starts)
     full_rate = decoder.full_rate if isinstance(decoder, Rate) else 0.0
     return Coding(
         window=design.window,
@@ -162,9 +169,22 @@ def _coding(design: Design) -> Coding:
         first_spike=isinstance(decoder, FirstSpike),
         random_ties=decoder.is_random,
         full_count=full_rate * design.window * design.group,
+        discrete=len(design.actions.counts),
         receptors=receptors.reshape(-1, 6),
-        heads=np.column_stack([actions.choices, *limits]).astype(np.float64),
+        heads=_heads(design.actions),
     )
+
+
+def _heads(actions: Actions) -> NDArray[np.float64]:
+    heads, ranges = np.zeros((actions.size, 5)), actions.ranges
+    heads[:, CHOICES] = actions.choices
+    heads[:, START] = (
+        *actions.starts,
+        *np.where(np.isinf(ranges.low), ranges.center - 1, ranges.low),
+    )
+    numbers = heads[len(actions.counts) :]
+    numbers[:, SPAN], numbers[:, LOW], numbers[:, HIGH] = 2 * ranges.radius, ranges.low, ranges.high
+    return heads
 
 
 @lru_cache(maxsize=64)

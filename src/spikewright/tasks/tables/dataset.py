@@ -18,8 +18,8 @@ import pyarrow
 from numpy.typing import NDArray
 
 from spikewright.core import storage
+from spikewright.model.actions import MAX_CHOICES
 from spikewright.model.schema import Format, Recording, Schema, Table, bundled_name
-from spikewright.model.spaces import MAX_CHOICES
 from spikewright.tasks.samples import Samples, starts_of
 from spikewright.tasks.tables import seen
 from spikewright.tasks.tables.features import Reading, features_of, learn, read_columns

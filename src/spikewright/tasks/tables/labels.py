@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.model.actions import MAX_CHOICES
 from spikewright.model.schema import Format, Schema, Table
-from spikewright.model.spaces import MAX_CHOICES
 from spikewright.tasks.tables.categories import Categories, check_case, codes_among
 from spikewright.tasks.tables.features import Reading
 from spikewright.tasks.tables.numbers import Numbers
