@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.compiler import Kernel
 from spikewright.model.design import Design
-from spikewright.model.pictures import Frames, Picture
+from spikewright.model.parts import spelt
+from spikewright.model.pictures import TILE, Frames, Picture
 from spikewright.model.scaling import FEATURE_LIMIT, Scaling
 from spikewright.model.spaces import Observations, not_a_number
 
@@ -34,10 +35,11 @@ class Features:
 
 
 class Camera:
-    """[channel, row, column], as bytes."""
+    """An observation's image as [channel, row, column], in bytes."""
 
     def __init__(self, picture: Picture, frames: Frames, batch: int | None) -> None:
-        (_, height, width, channels), shape = picture.layout, frames.shape(picture)
+        _, height, width, channels = picture.layout
+        shape = frames.shape(picture.model_copy(update={"beside": ()}))
         self._picture, self._batch = picture, (batch,) if batch else ()
         self._frame = np.zeros((*self._batch, *shape), np.uint8)
         self._layout = picture.layout
@@ -50,7 +52,7 @@ class Camera:
         )
 
     def read(self, observation: Any) -> NDArray[Any]:
-        pixels, shape = np.asarray(observation), (*self._batch, *self._picture.shape)
+        pixels, shape = self._pixels(observation), (*self._batch, *self._picture.shape)
         if pixels.shape != shape or pixels.dtype.kind not in "biuf":
             raise SpikewrightError(
                 "the observation does not fit the observation space: expected an image of shape "
@@ -59,23 +61,79 @@ class Camera:
         if pixels.dtype.kind == "f" and np.isnan(pixels).any():
             rows = pixels.reshape(math.prod(self._batch), -1)
             raise not_a_number(int(np.isnan(rows).any(axis=0).argmax()), rows)
+        floor, peak = self._picture.floor, self._picture.peak
+        # In other units, a depth may be infinite, and the detail may lie far from zero.
+        if floor or (pixels.dtype not in (np.uint8, np.bool_)):
+            pixels = np.clip(pixels, floor, peak, dtype=np.result_type(pixels, np.float32)) - floor
         kind = np.uint8 if pixels.dtype in (np.uint8, np.bool_) else np.float32
         _, height, width, channels = self._layout
         planes = np.ascontiguousarray(pixels, kind).reshape(-1, height, width * channels)
         _shrink(planes, *self._tables, self._frame.reshape(-1, *self._frame.shape[-2:]))
         return self._frame
 
+    def _pixels(self, observation: Any) -> NDArray[Any]:
+        try:
+            if self._batch and self._picture.path and type(observation) is list:
+                return np.array([self._picture.within(each) for each in observation])
+            return self._picture.within(observation)
+        except (LookupError, TypeError, ValueError):
+            raise SpikewrightError(
+                "the observation does not fit the observation space: "
+                f"observation{spelt(self._picture.path)} is not an image"
+            ) from None
 
-def preprocessing(design: Design, scaling: Scaling, batch: int | None = None) -> Features | Camera:
+
+class CameraAndFeatures:
+    """The image's planes, and then planes that are tiled with the features beside it.
+
+    Every filter sees the features wherever it looks, so no layer needs a second input.
+    """
+
+    def __init__(
+        self, picture: Picture, others: Observations, frames: Frames, batch: int | None
+    ) -> None:
+        shape, rows = frames.shape(picture), slice(None) if batch else 0
+        self._camera = Camera(picture, frames, batch)
+        self._frames = np.zeros((batch or 1, *shape), np.uint8)
+        self._features = np.zeros((batch or 1, others.size))
+        self._write, self._frame = others.writer(self._features[rows]), self._frames[rows]
+        self._low, self._high = np.transpose(picture.beside)
+        y, x = np.indices(shape[1:]) % TILE
+        self._shown = picture.tiles[:, y, x]
+
+    def read(self, observation: Any) -> NDArray[Any]:
+        planes = len(self._shown)
+        self._frames[:, :-planes] = self._camera.read(observation)
+        self._write(observation)
+        if (is_spoilt := np.isnan(self._features).any(axis=0)).any():
+            raise SpikewrightError(
+                f"feature {is_spoilt.argmax()} beside the image is NaN; "
+                "make the environment return numbers"
+            )
+        shares = (self._features.clip(self._low, self._high) - self._low) / (self._high - self._low)
+        self._frames[:, -planes:] = (shares * 255 + 0.5).astype(np.uint8).take(self._shown, axis=1)
+        return self._frame
+
+
+def camera_for(design: Design, batch: int | None = None) -> Camera | CameraAndFeatures:
+    assert design.picture is not None
+    if others := design.observations.others:
+        return CameraAndFeatures(design.picture, others, design.frames, batch)
+    return Camera(design.picture, design.frames, batch)
+
+
+def preprocessing(
+    design: Design, scaling: Scaling, batch: int | None = None
+) -> Features | Camera | CameraAndFeatures:
     if design.picture:
-        return Camera(design.picture, design.frames, batch)
+        return camera_for(design, batch)
     return Features(design.observations, scaling, batch)
 
 
 def mixing_of(picture: Picture, frames: Frames) -> NDArray[np.float32]:
-    """[new channel, old channel], which also brings the brightest pixel to 255."""
+    """[new channel, old channel], for pixels less the floor. It brings the brightest to 255."""
     mixing = _LUMINANCE if frames.merges(picture) else np.eye(picture.layout[3], dtype=np.float32)
-    return mixing * np.float32(255 / picture.peak)
+    return mixing * np.float32(255 / (picture.peak - picture.floor))
 
 
 def areas(source: int, target: int) -> tuple[NDArray[np.uint32], NDArray[np.float32]]:

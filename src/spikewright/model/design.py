@@ -11,11 +11,11 @@ from spikewright.model.actions import MAX_CHOICES, Actions
 from spikewright.model.decoders import Decoder, Greedy, ReadoutDecoder, SpikeDecoder
 from spikewright.model.encoders import Bernoulli, Encoder, Intervals, LayerInput
 from spikewright.model.neurons import Neuron
-from spikewright.model.pictures import IMAGE_RULE, Frames, Picture
+from spikewright.model.pictures import FEW_VALUES, IMAGE_RULE, Frames, Picture
 from spikewright.model.spaces import Observations
 
 MAX_WINDOW = 10_000
-MAX_EVOLVED_FEATURES = 2048
+MAX_EVOLVED_FEATURES = FEW_VALUES
 
 AnyNeuron = Annotated[Neuron, BeforeValidator(Neuron.resolve)]
 AnyEncoder = Annotated[Encoder, BeforeValidator(Encoder.resolve)]

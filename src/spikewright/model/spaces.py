@@ -1,8 +1,8 @@
-"""Gymnasium's spaces as plain data: observations become features, and decisions become actions."""
+"""An observation space as plain data, and the way from an observation to a row of features."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -13,13 +13,19 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Settings
 from spikewright.model.actions import Actions as Actions
 from spikewright.model.parts import Path, categories, follow, is_empty, leaves, spelt
-from spikewright.model.pictures import Picture
+from spikewright.model.pictures import (
+    FEW_VALUES,
+    MAX_BESIDE,
+    MAX_FEATURES,
+    Picture,
+    feature_span,
+    is_plain,
+    pixel_span,
+)
 from spikewright.model.schema import Schema
 
 if TYPE_CHECKING:
     import gymnasium
-
-MAX_FEATURES = 100_000
 
 
 class Part(Settings):
@@ -83,7 +89,7 @@ class Observations(Settings):
 
     parts: tuple[Part, ...]
     picture: Picture | None = None
-    """If the whole observation is an image."""
+    """If it is an image, or holds one beside a few features."""
     table: Schema | None = None
     """If it is a row of a table."""
 
@@ -93,16 +99,56 @@ class Observations(Settings):
             raise SpikewrightError(
                 f"unsupported observation space: it has {self.size:,} features and the limit is "
                 f"1 to {MAX_FEATURES:,}; wrap the environment so that it observes fewer, "
-                "or an image alone"
+                f"or one image beside up to {MAX_BESIDE}"
             )
         if self.table and len(self.table.features) != self.size:
             raise SpikewrightError("the table's columns do not make the observation's features")
+        if picture := self.picture:
+            own = [(part.shape, part.counts) for part in self.parts if part.path == picture.path]
+            beside = self.size - math.prod(picture.shape)
+            if own != [(picture.shape, ())] or beside != len(picture.beside):
+                raise SpikewrightError("the image and its features do not make the observation")
         return self
 
     @classmethod
-    def of(cls, space: "gymnasium.Space[Any]") -> Self:
-        parts = tuple(_part(path, leaf) for path, leaf in leaves(space) if not is_empty(leaf))
-        return cls(parts=parts, picture=Picture.of(space))
+    def of(
+        cls, space: "gymnasium.Space[Any]", examples: Callable[[], Sequence[Any]] = list
+    ) -> Self:
+        """`examples` gives real observations, and is called only if an image's ranges need them."""
+        found = {path: leaf for path, leaf in leaves(space) if not is_empty(leaf)}
+        parts = tuple(_part(path, leaf) for path, leaf in found.items())
+        image = max(parts, key=lambda part: part.size, default=None)
+        if image is None or (picture := Picture.of(found[image.path])) is None:
+            return cls(parts=parts)
+        others = tuple(part for part in parts if part is not image)
+        beside = sum(part.size for part in others)
+        if beside > MAX_BESIDE or (image.path and image.size + beside <= FEW_VALUES):
+            return cls(parts=parts)
+
+        own, examples = found[image.path], cache(examples)
+        fields = dict(picture, path=image.path)
+        if not is_plain(own):
+            low, high = bounds(own)[:, 0].tolist()
+            images = [np.asarray(follow(image.path, each)) for each in examples()]
+            fields["floor"], fields["peak"] = pixel_span((low, high), images)
+        if others:
+            declared = np.hstack([bounds(found[part.path]) for part in others]).T.tolist()
+            seen = np.zeros((len(examples()), beside))
+            cls(parts=others).writer(seen)(list(examples()))
+            fields["beside"] = list(map(feature_span, declared, seen.T))
+        return cls(parts=parts, picture=Picture(**fields))
+
+    @property
+    def picture_part(self) -> Part | None:
+        path = self.picture and self.picture.path
+        return next((part for part in self.parts if part.path == path), None)
+
+    @property
+    def others(self) -> "Observations | None":
+        """What there is beside an image."""
+        if not (self.picture and self.picture.beside):
+            return None
+        return Observations(parts=[part for part in self.parts if part.path != self.picture.path])
 
     @property
     def kind(self) -> Literal["vector", "grid", "screen"]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spikewright.core.seeds import episode_seeds
 from spikewright.core.storage import Arrays
-from spikewright.engine.preprocessing import Camera
+from spikewright.engine.preprocessing import camera_for
 from spikewright.model.design import Design
 from spikewright.model.spaces import not_a_number
 from spikewright.tasks.episodes import unfit_reward
@@ -157,7 +157,7 @@ class Environments(ABC):
         design = self._rules.design
         if design.picture is None:
             return design.observations.writer(frames)
-        camera = Camera(design.picture, design.frames, batch)
+        camera = camera_for(design, batch)
         return lambda observation: np.copyto(frames, camera.read(observation))
 
     def _checked_frames(self) -> NDArray[Any]:

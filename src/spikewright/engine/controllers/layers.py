@@ -50,7 +50,7 @@ class LayerController(Controller):
         self._plan = Plan(count, shape, (), design.window, encoder, constant, states=states)
         self._encode = self._frames if encoder else self._drives
         self._finished = None  # The shape of a stack that has been through the preprocessing.
-        if design.picture and design.picture.shape != shape:
+        if design.picture and not design.picture.path and design.picture.shape != shape:
             self._finished = (count, *shape)[not batch :]
         self._decisions = self.state.episodes[:, 1]
         self.reset()

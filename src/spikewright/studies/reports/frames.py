@@ -60,7 +60,7 @@ class FrameRenderer:
 
     def _pixels(self, observation: Any) -> NDArray[Any]:
         if picture := self._design.observations.picture:
-            planes = picture.arrange(np.asarray(observation))[-1] / picture.peak
+            planes = picture.levels(picture.arrange(picture.within(observation))[-1])
             return np.asarray(planes if planes.shape[-1] == 3 else planes.max(axis=-1), float)
         # A bar for each feature, scaled to the largest that it has been.
         self._write(observation)
