@@ -5,10 +5,12 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.schema import Format
+from spikewright.tasks.samples import Samples
 from spikewright.tasks.scores import Result
 from spikewright.tasks.table import TableTask, stored_options
 from spikewright.tasks.targets import Target
@@ -16,10 +18,12 @@ from spikewright.tasks.targets import Target
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
 
+_SEEN_BY_CHANCE = 0.01  # The share of new rows that may equal old ones.
+
 
 def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Result:
     """On the labelled rows that it has not seen. Of the table of training, those are the test's."""
-    from spikewright.tasks.tables import dataset, splits
+    from spikewright.tasks.tables import dataset
 
     agent = up_to_date(agent)
     schema, options, seen = agent.schema, stored_options(agent.source), agent.seen_rows
@@ -31,12 +35,7 @@ def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Res
             classes = np.zeros(len(truth), np.intp) if schema.is_numeric else truth
             rows = dataset.Splits.of(classes, options.test_share, 0, schema.split_seed).test
         else:
-            known = np.zeros(0, np.uint64) if seen is None else seen
-            # Where new rows equal old ones, only a table that holds all the old ones repeats them.
-            is_seen = np.isin(splits.counted_hashes(samples.features, truth), known)
-            if is_seen.sum() < len(known):
-                is_seen = np.any([np.isin(each, known) for each in hashes], axis=0)
-            rows = np.flatnonzero(~is_seen)
+            rows = np.flatnonzero(~_are_seen(agent, samples, truth, hashes))
     answered = samples.answered(schema.per_sample)
     rows = answered if all_rows else np.intersect1d(rows, answered)
     if not len(rows):
@@ -58,6 +57,25 @@ def on_other_rows(agent: Agent, table: Any, form: Format, all_rows: bool) -> Res
     return Target.of(schema).result(truth[rows], given, seen=left_out)
 
 
+def require_unseen_test(agent: Agent, task: TableTask) -> None:
+    """Refuse to test on rows that the agent, or one that descends from it, would know."""
+    from spikewright.tasks.tables import seen
+
+    data, shares = task.data, {stored_options(e.source).test_share for e in (agent, task)}
+    if data.schema == agent.schema and len(shares) == 1:
+        return
+    agent = up_to_date(agent)
+    hashes = [*seen.possible(data.samples, agent.schema), *data.groups]
+    known = _are_seen(agent, data.samples, data.targets, hashes)[data.splits.test]
+    if known.mean() > _SEEN_BY_CHANCE or data.schema.digest == agent.schema.digest:
+        raise SpikewrightError(
+            f"the agent to start from has seen test rows of {task.source.task}; give the table "
+            "of its training with the same split, or one of only new rows, or leave out --init"
+        )
+    if agent.seen_rows is None or known.any():
+        warnings.warn("the agent to start from may have seen some test rows", stacklevel=1)
+
+
 def up_to_date(agent: Agent) -> Agent:
     """With what format 1 did not record, if its table is still there and unchanged."""
     source = agent.source
@@ -67,6 +85,19 @@ def up_to_date(agent: Agent) -> Agent:
     design = agent.design.model_copy(update={"observations": task.observations})
     agent = dataclasses.replace(agent, design=design, seen_rows=data.seen)
     return agent.calibrated(task.calibrate(agent.population))
+
+
+def _are_seen(
+    agent: Agent, samples: Samples, truth: NDArray[Any], hashes: list[NDArray[np.uint64]]
+) -> NDArray[np.bool_]:
+    from spikewright.tasks.tables.splits import counted_hashes
+
+    known = np.zeros(0, np.uint64) if agent.seen_rows is None else agent.seen_rows
+    # Where new rows equal old ones, only a table that holds all the old ones repeats them.
+    is_seen = np.isin(counted_hashes(samples.features, truth), known)
+    if is_seen.sum() >= len(known):
+        return is_seen
+    return np.asarray(np.any([np.isin(each, known) for each in hashes], axis=0))
 
 
 def _as_trained_on(agent: Agent, table: Any, form: Format) -> "Dataset | None":

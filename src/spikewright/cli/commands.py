@@ -29,11 +29,21 @@ def train(
 @command()
 def resume(
     path: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="More generations, steps, epochs or max_seconds, or a higher target_score.",
+        ),
+    ] = None,
     env: OtherTask = None,
+    teacher: options.Teacher = None,
     threads: Threads = None,
     tensorboard: options.Tensorboard = False,
-) -> None:
-    """Go on from a run's last checkpoint."""
+) -> options.Arguments:
+    """Go on from a run's last checkpoint, or extend a run."""
+    return locals() | {"settings": assignments.flat(settings)}
 
 
 @command(options.reading_or_env)

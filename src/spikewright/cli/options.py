@@ -21,6 +21,10 @@ Imports = Annotated[
 OtherTask = Annotated[
     str | None, Option("--task", help="A Gymnasium id or a table, in place of the recorded one.")
 ]
+Teacher = Annotated[
+    str | None,
+    Option(metavar="MODULE:NAME|AGENT", help="A controller to imitate, or an agent's file."),
+]
 Encoding = Annotated[str | None, Option(help="A text file's, such as cp1250; detected by default.")]
 
 _TASKS = (
@@ -33,6 +37,7 @@ _ENCODERS = (
     "neat: signed-pair, intervals, single-spike or temporal. dqn: direct, bernoulli or poisson."
 )
 _DECODERS = "neat: voting, first-spike, or rate for continuous actions. Otherwise greedy or linear."
+_INIT = "An agent's file or a run folder to start from."
 _TARGET = "A table's column to predict; with no header, its number."
 _GROUP = "Rows with one value in it stay in one split."
 _RECORDING = "Each row is one sample of the recording that this names."
@@ -46,12 +51,14 @@ Reading = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=
 def experiment(
     task: Annotated[str, Argument(metavar="TASK", help=_TASKS)],
     method: Annotated[
-        str | None, Option(help="neat, dqn or backprop; by default, what suits.")
+        str | None, Option(help="neat, ppo, dqn, imitation or backprop; by default, what suits.")
     ] = None,
     preset: Annotated[str | None, Option(help=_PRESETS)] = None,
     neuron: Annotated[str | None, Option(help=_NEURONS)] = None,
     encoder: Annotated[str | None, Option(help=_ENCODERS)] = None,
     decoder: Annotated[str | None, Option(help=_DECODERS)] = None,
+    init: Annotated[Path | None, Option(metavar="AGENT", help=_INIT)] = None,
+    teacher: Teacher = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help=_TARGET)] = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to leave out.")
@@ -64,12 +71,14 @@ def experiment(
 ) -> Arguments:
     """What `train`, `tune` and `compare` all take."""
     tables = assignments.settings(settings)
+    if teacher is not None:
+        tables["method"]["teacher"], method = teacher, method or "imitation"
     names = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
     for part, name in names.items():
         tables[part] |= {} if name is None else {"name": name}
     tables["table"] |= _given(ignore=ignore, group=group, recording=recording, encoding=encoding)
     tables["env_kwargs"] = tables.pop("env")
-    return tables | {"task": task, "preset": preset, "target": target, "seed": seed}
+    return tables | {"task": task, "preset": preset, "init": init, "target": target, "seed": seed}
 
 
 def tuning(

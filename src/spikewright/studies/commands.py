@@ -10,8 +10,8 @@ from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute
 from spikewright.studies.study import Study
 from spikewright.tasks.source import is_storable
-from spikewright.training.experiment import Draft, plain, revise
-from spikewright.training.resolving import draft_of
+from spikewright.training.experiment import Draft, plain
+from spikewright.training.resolving import draft_of, with_choices
 from spikewright.training.train import TaskLike, choices_of
 
 Space = Mapping[str, Any]
@@ -84,7 +84,7 @@ def _run_study(
     require_extra("study", "scipy", "optuna")
     from spikewright.studies import coordinator
 
-    base: Draft = plain(revise(draft_of(task), choices_of(method=method, **choices)))
+    base: Draft = plain(with_choices(draft_of(task), choices_of(method=method, **choices)))
     if not is_storable(base.get("env", {})):
         raise SpikewrightError("a study cannot record these env_kwargs; set them in a function")
     factory = task if callable(task) else None

@@ -17,7 +17,7 @@ from spikewright.studies.study import Study
 from spikewright.studies.tables import write_tables
 from spikewright.tasks.source import Factory
 from spikewright.training.resolving import Resolver
-from spikewright.training.terminal import counter
+from spikewright.training.terminal import Display
 
 _LEAST_IN_FLIGHT = 4
 
@@ -101,12 +101,20 @@ def _pool(compute: Compute, payload: bytes) -> Pool:
 def _dispatch(
     queues: list[_Queue], pool: Pool, progress: bool, on_finish: Callable[[Study], None]
 ) -> None:
-    homes, running, warned = {queue.writer.folder: queue for queue in queues}, 0, set[str]()
-    with counter("run", sum(queue.total for queue in queues), progress) as count:
+    homes, warned = {queue.writer.folder: queue for queue in queues}, set[str]()
+    total = sum(queue.total for queue in queues)
+    running: set[Path] = set()
+    with Display(progress) as display:
+        display.begin(f"run 0/{total}")
+
+        def show(under_way: float = 0.0) -> None:
+            ended = total - sum(queue.left for queue in queues)
+            failed = sum(len(queue.failures) for queue in queues)
+            display.update(f"run {ended}/{total}", (ended + under_way) / total, f"{failed} failed")
 
         def take_in(job: Job, result: Result) -> None:
             homes[job.study].note(job, result)
-            count(not result.finished)
+            show()
             for message in sorted(set(result.warnings) - warned):
                 warned.add(message)
                 warnings.warn(f"{job.name}: {message}", stacklevel=1)
@@ -116,13 +124,17 @@ def _dispatch(
 
         while any(queue.left for queue in queues):
             for queue in queues:
-                while running < pool.size and (job := queue.next_job()):
+                while len(running) < pool.size and (job := queue.next_job()):
                     if result := queue.known_result(job):
+                        display.skip(1 / total)
                         take_in(job, result)
                     else:
                         pool.submit(job)
-                        running += 1
-            for job, result in pool.collect() if running else ():
+                        running.add(job.study / job.name)
+            collected = pool.collect() if running else []
+            if not collected:
+                show(sum(map(jobs.share_done, running)))
+            for job, result in collected:
                 homes[job.study].writer.record(job, result)
                 take_in(job, result)
-                running -= 1
+                running.remove(job.study / job.name)

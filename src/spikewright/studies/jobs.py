@@ -1,6 +1,7 @@
 """One run of a study, and what a worker does with it."""
 
 import errno
+import json
 import tempfile
 import threading
 import warnings
@@ -21,10 +22,11 @@ from spikewright.training import train as training
 from spikewright.training.experiment import Draft
 from spikewright.training.loop import Listeners
 from spikewright.training.resolving import Resolver
-from spikewright.training.run.folder import Run, is_run
+from spikewright.training.run.folder import METRICS, Run, is_run
 
 RUN_FIGURES = (
     "score",
+    "teacher_score",
     "champion_score",
     "balanced_accuracy",
     "logistic_accuracy",
@@ -111,6 +113,16 @@ def run_elsewhere(
         result = run_in(folder, job, payload, threads, file)
         finished = folder.iterdir() if result.finished else ()
         return result, {each.name: each.read_bytes() for each in finished if each.is_file()}
+
+
+def share_done(folder: Path) -> float:
+    """Of a run under way, by its last metrics. One that is not on this disk counts as 0."""
+    try:
+        last = json.loads((folder / METRICS).read_bytes().rsplit(b"\n", 2)[-2])
+        method = Run(folder).experiment.method
+        return min(method.share_used(last[method.unit], last["steps"], last["seconds"]), 1.0)
+    except (OSError, LookupError, ValueError):
+        return 0.0
 
 
 def is_disk_full(error: Exception) -> bool:

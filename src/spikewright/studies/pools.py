@@ -14,6 +14,7 @@ from spikewright.tasks.task import MAX_THREADS
 from spikewright.tasks.workers import ONE_THREAD, serve
 
 _ATTEMPTS = 3
+_PATIENCE = 5.0  # Seconds, after which the runs under way are asked how far they have come.
 
 
 class Compute(Settings):
@@ -65,7 +66,7 @@ class LocalPool:
 
     def collect(self) -> list[tuple[Job, Result]]:
         ended = []
-        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+        for future in wait(self._running, _PATIENCE, FIRST_COMPLETED).done:
             job, worker, attempt = self._running.pop(future)
             if not isinstance(future.exception(), BrokenExecutor):
                 self._idle.append(worker)

@@ -31,7 +31,7 @@ class ConditionRunner:
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
             self._draft = revise({"method": {"name": "neat"}}, self._draft)
-        experiment, task, _ = resolver.resolve(self._draft)
+        experiment, task, *_ = resolver.resolve(self._draft)
         if experiment.table:  # Or a varied setting could change the method too, unseen.
             method = method_for(task, self._draft, *_variations(plan))
             self._draft = revise(self._draft, {"method": {"name": method.name}})

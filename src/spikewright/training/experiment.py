@@ -10,6 +10,7 @@ import numpy as np
 import tomli_w
 from pydantic import BeforeValidator
 
+from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError, unknown
 from spikewright.core.seeds import Seed
 from spikewright.core.settings import Named
@@ -45,6 +46,8 @@ class Experiment(Source):
     seed: Seed = 0
     preset: str | None = None
     """Supplies the settings that are not given."""
+    init: str | None = None
+    """The file or the run folder of an agent to start from."""
     neuron: AnyNeuron = Izhikevich()
     encoder: AnyEncoder = SignedPair()
     decoder: AnyDecoder | None = None
@@ -55,10 +58,14 @@ class Experiment(Source):
     def source(self) -> Source:
         return Source.within(self.describe())
 
-    def design(self, observations: Observations, actions: Actions) -> Design:
+    def design(
+        self, observations: Observations, actions: Actions, init: Agent | None = None
+    ) -> Design:
         decoder = self.decoder or Decoder.resolve(
             self.method.defaults(observations, actions)["decoder"]
         )
+        if init:
+            return self.method.design_from(init, self.neuron, self.encoder, decoder)
         return self.method.design(observations, actions, self.neuron, self.encoder, decoder)
 
     def to_toml(self) -> str:

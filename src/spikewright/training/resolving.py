@@ -1,20 +1,27 @@
 """From what the user gave to an open task and an experiment with nothing left open."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from spikewright.agents.agent import Agent, loaded
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import user_path
 from spikewright.model.design import Design
 from spikewright.model.schema import bundled_name, names_a_table
 from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.source import Factory, Source, named_source
+from spikewright.tasks.source import Factory, Source, import_module, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, read_draft, revise
+from spikewright.training.init import fitted, with_defaults_from, with_table_of
 from spikewright.training.presets import rules as presets
+from spikewright.training.run.folder import EXPERIMENT, INIT
+
+_IN_A_MODULE = re.compile(r"([\w.]+):[\w.]+")
 
 
 class Resolved(NamedTuple):
@@ -23,10 +30,13 @@ class Resolved(NamedTuple):
     experiment: Experiment
     task: Task
     design: Design
+    init: Agent | None
+    """The agent that its trainer starts from."""
 
     @classmethod
-    def of(cls, experiment: Experiment, task: Task) -> Self:
-        return cls(experiment, task, experiment.design(task.observations, task.actions))
+    def of(cls, experiment: Experiment, task: Task, init: Agent | None = None) -> Self:
+        init = init and fitted(init, task)
+        return cls(experiment, task, experiment.design(task.observations, task.actions, init), init)
 
 
 class Resolver:
@@ -52,12 +62,22 @@ class Resolver:
 
     def resolve(self, draft: Draft) -> Resolved:
         seed = Experiment(task="", seed=draft.get("seed", 0)).seed  # Checked before it splits rows.
+        if (given := draft.get("init", "none")) == "none":
+            task = self._open(presets.source_of(draft), seed)
+            return Resolved.of(presets.resolve(draft, task), task)
+        draft = draft | {"init": _name_of_init(given)}
+        init = loaded(given)
+        draft = with_table_of(init, draft)
         task = self._open(presets.source_of(draft), seed)
-        return Resolved.of(presets.resolve(draft, task), task)
+        draft = with_defaults_from(init, task, draft)
+        return Resolved.of(presets.resolve(draft, task), task, init)
 
-    def reopen(self, experiment: Experiment) -> Resolved:
+    def reopen(self, experiment: Experiment, init: Agent | None) -> Resolved:
         """An experiment that has been resolved before."""
-        return Resolved.of(experiment, self._open(experiment.source, experiment.seed))
+        return Resolved.of(experiment, self.task_of(experiment), init)
+
+    def task_of(self, experiment: Experiment) -> Task:
+        return self._open(experiment.source, experiment.seed)
 
     def _open(self, source: Source, seed: int) -> Task:
         if self._last and self._last[:2] == (source, seed):
@@ -85,7 +105,10 @@ def draft_of(task: object) -> Draft:
     if isinstance(task, str | os.PathLike) and names_a_table(os.fspath(task)):
         return _anchored({"task": os.fspath(task)})
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
-        return _anchored(read_draft(file := user_path(task)), file.parent)
+        draft = read_draft(file := user_path(task))
+        if file.name == EXPERIMENT and "init" in draft and (file.parent / INIT).is_file():
+            draft["init"] = INIT  # A run's copy, since the original may have moved or trained on.
+        return _anchored(draft, file.parent)
     if isinstance(task, str):
         return named_source(task).describe()
     if callable(task):
@@ -97,8 +120,46 @@ def draft_of(task: object) -> Draft:
     )
 
 
+def with_choices(draft: Draft, choices: Draft) -> Draft:
+    """With what the user has typed on top, whose teacher's module may therefore be imported."""
+    typed = _with_whole_paths(revise({}, choices), Path())
+    for module in teacher_modules(typed):
+        import_module(module)
+    return revise(draft, typed)
+
+
+def teacher_modules(draft: Draft) -> Iterator[str]:
+    """That of its teacher, if it has one that is given as module:name."""
+    teacher = draft.get("method", {}).get("teacher")
+    if isinstance(teacher, str) and (match := _IN_A_MODULE.fullmatch(teacher)):
+        yield match[1]
+
+
+def _name_of_init(init: object) -> str:
+    """For the experiment file. An agent with no file goes by the copy that its run keeps."""
+    if isinstance(init, Agent):
+        return INIT
+    if not isinstance(init, str | os.PathLike):
+        raise SpikewrightError(
+            f"init is an agent, a run, or the path of one, not a {type(init).__name__}"
+        )
+    return str(user_path(init).absolute())
+
+
+def _with_whole_paths(draft: Draft, folder: Path) -> Draft:
+    """Of the agents that it names."""
+    init, teacher = draft.get("init"), draft.get("method", {}).get("teacher")
+    if isinstance(init, str | os.PathLike) and init != "none":
+        draft = draft | {"init": str((folder / user_path(init)).absolute())}
+    is_path = isinstance(teacher, str | os.PathLike) and not any(teacher_modules(draft))
+    if is_path and (file := folder / user_path(teacher)).exists():
+        draft = revise(draft, {"method": {"teacher": str(file.absolute())}})
+    return draft
+
+
 def _anchored(draft: Draft, folder: Path = Path()) -> Draft:
-    """With a table's file named so that it is found from any working folder."""
+    """With its files named so that they are found from any working folder."""
+    draft = _with_whole_paths(draft, folder)
     if not Source.within(draft).is_table:
         return draft
     table = draft["task"]

@@ -14,7 +14,10 @@ _SCREENING = 16  # Episodes that tell whether a candidate is worth a whole valid
 
 
 class Selection:
-    def __init__(self, method: Method, trainer: Trainer, task: Task, seed: int) -> None:
+    def __init__(
+        self, method: Method, trainer: Trainer, task: Task, seed: int, init: Agent | None
+    ) -> None:
+        """`init` is the agent that the trainer began with."""
         self.method, self.trainer, self.task, self.seed = method, trainer, task, seed
         self.by_fitness = method.champion == "fitness"
         self.champion: Agent | None = None
@@ -22,14 +25,27 @@ class Selection:
         """The champion's."""
         self.best: float | None = None
         """Of any champion so far."""
+        self.floor: float | None = None
+        """Of the agent that training began with. No tie goes to one that scores less."""
         self.episodes = 0
         """Played for validation so far."""
+        self._seen_rows = task.seen_rows
+        if init and init.seen_rows is not None and task.seen_rows is not None:
+            self._seen_rows = np.union1d(init.seen_rows, task.seen_rows)
 
-    def consider(self, done: Round, number: int) -> dict[str, float]:
+    def begin_with(self, agent: Agent) -> None:
+        """Make it the first champion."""
+        self.champion = dataclasses.replace(agent, seen_rows=self._seen_rows)
+        returns = self._play(agent, 0, self.method.validation_episodes)
+        self.score = self.best = self.floor = float(returns.mean())
+
+    def candidate(self) -> Agent:
+        return dataclasses.replace(self.trainer.agent(), seen_rows=self._seen_rows)
+
+    def consider(self, done: Round, number: int, is_last: bool) -> dict[str, float]:
         """Let the candidate of the round with this number compete. Gives any metrics of that."""
-        is_last = number == self.method.rounds
         if done.untrained:
-            return {}
+            return self.validate() if is_last and self.champion is None else {}
         if not self.by_fitness:
             is_due = is_last or number % self.method.validate_every == 0
             return self.validate() if is_due or self._may_reach_target(done.fitness) else {}
@@ -53,10 +69,6 @@ class Selection:
         self._challenge(score, max(self.task.tie_margin, self.method.tie_margin(len(returns))))
         return {"validation": score}
 
-    def reaches_target(self, score: float | None) -> bool:
-        target = self.method.target_score
-        return target is not None and score is not None and score >= target
-
     def rescore(self, seems_unchanged: bool) -> None:
         """Random play misses what only skill reaches, so a resumed champion must score again."""
         old = self.score
@@ -76,7 +88,7 @@ class Selection:
             raise environment_changed(f"champion's score, {self.score:.4g} and not {old:.4g}")
 
     def _may_reach_target(self, fitness: float | None) -> bool:
-        return self.reaches_target(fitness) and self.reaches_target(
+        return self.method.reaches_target(fitness) and self.method.reaches_target(
             self._play(self.trainer.agent(), 0, _SCREENING).mean()
         )
 
@@ -89,8 +101,10 @@ class Selection:
         # A tie goes to the later agent, whose ancestors have passed more episodes.
         # The margin is from the best score, or each champion could be worse than the last.
         best = max(own for own in (self.best, self.score, score) if own is not None)
-        if score + margin >= best:
-            self.champion = dataclasses.replace(self.trainer.agent(), seen_rows=self.task.seen_rows)
+        if score == best or (
+            score + margin >= best and (self.floor is None or score >= self.floor)
+        ):
+            self.champion = self.candidate()
             self.score, self.best = score, best
 
 

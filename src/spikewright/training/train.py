@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spikewright.agents.agent import Agent
+from spikewright.agents.agent import Agent, AgentLike
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import user_path
 from spikewright.model.decoders import Decoder
@@ -14,15 +14,17 @@ from spikewright.model.neurons import Neuron
 from spikewright.model.schema import Table
 from spikewright.tasks.source import Factory, Source, is_storable, named_source
 from spikewright.tasks.table import TableTask
-from spikewright.training.experiment import Draft, Experiment, revise
+from spikewright.training.budget import extended
+from spikewright.training.experiment import Draft, Experiment
 from spikewright.training.loop import Callback, Listeners, Loop
 from spikewright.training.methods import Method
 from spikewright.training.presets import rules as presets
-from spikewright.training.resolving import Resolved, Resolver, draft_of
+from spikewright.training.resolving import Resolved, Resolver, draft_of, with_choices
 from spikewright.training.run.creating import create, require_unused
-from spikewright.training.run.folder import Run
+from spikewright.training.run.folder import Progress, Run
 from spikewright.training.run.writer import RunWriter
 from spikewright.training.tensorboard import TENSORBOARD, require_tensorboard
+from spikewright.training.terminal import Display
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
@@ -42,6 +44,7 @@ def train(
     env_kwargs: Fields | None = None,
     target: str | None = None,
     table: Table | Fields | None = None,
+    init: AgentLike | None = None,
     seed: int | None = None,
     threads: int | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -54,13 +57,14 @@ def train(
     `task` is a Gymnasium id, a function that makes an environment, a table's file with the column
     `target` to predict, a bundled table's name, or an experiment or its TOML file.
     The other choices override the experiment's, which override the preset's and the defaults.
+    `init` is an agent, a run or the path of one to start from; its neuron and coding are kept.
     `out` is a new or empty folder, by default under `runs/`. `callback` gets each round's
-    metrics, and ends the run early by returning True. `progress` shows a bar on a terminal, and
-    `tensorboard` logs the metrics to the run's folder `tensorboard`.
+    metrics, and ends the run early by returning True. `progress` shows a bar on a terminal and
+    lines in a log, and `tensorboard` logs the metrics to the run's folder `tensorboard`.
     """
     parts = {"method": method, "neuron": neuron, "encoder": encoder, "decoder": decoder}
     rest = {"preset": preset, "env": env_kwargs, "target": target, "table": table, "seed": seed}
-    draft = revise(draft_of(task), parts | rest)
+    draft = with_choices(draft_of(task), parts | rest | {"init": init})
     folder = None if out is None else user_path(out)
     factory = task if callable(task) else None
     if not is_storable(draft.get("env", {})):
@@ -81,19 +85,35 @@ def start(draft: Draft, resolver: Resolver, folder: Path | None, listeners: List
         require_unused(folder)
     if listeners.tensorboard:
         require_tensorboard()
-    loop = Loop(resolved := resolver.resolve(draft))
-    with RunWriter.open(create(folder, resolved.experiment, resolver.factory)) as writer:
-        loop.run(writer, listeners)
-    return writer.run
+    with Display(listeners.progress) as display:
+        resolved = resolver.resolve(draft)
+        if "name" not in draft.get("method", {}):
+            name = resolved.experiment.method.name
+            display.notice = f"training by {name}, which suits this task; --method chooses another"
+        loop = Loop(resolved)
+        run = create(folder, resolved.experiment, resolver.factory, resolved.init)
+        with RunWriter.open(run) as writer:
+            loop.run(writer, listeners, display)
+    return run
 
 
-def go_on(run: Run, resolver: Resolver, listeners: Listeners) -> Run:
-    with RunWriter.open(run) as writer:
-        run.resumed_from = run.steps
-        if writer.checkpoint is not None and run.score is not None:
+def go_on(
+    run: Run,
+    resolver: Resolver,
+    listeners: Listeners,
+    settings: Fields | None = None,
+    teacher: object = None,
+) -> Run:
+    with RunWriter.open(run) as writer, Display(listeners.progress) as display:
+        progress = writer.checkpoint.progress if writer.checkpoint else Progress()
+        run.resumed_from = progress.steps
+        if method := extended(run, settings, progress) if settings else None:
+            writer.extend(method)
+        elif writer.checkpoint and progress.score is not None:
             writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
             return run
-        Loop(resolver.reopen(run.experiment)).run(writer, listeners)
+        resolved = resolver.reopen(_taught(writer.experiment, teacher), writer.init())
+        Loop(resolved, writer.restart).run(writer, listeners, display)
     return run
 
 
@@ -102,7 +122,7 @@ def validation_score(run: Run, resolver: Resolver) -> float:
     experiment, score = run.experiment, run.progress.champion_score
     if experiment.method.champion == "validation" and score is not None:
         return score
-    task, episodes = resolver.reopen(experiment).task, experiment.method.validation_episodes
+    task, episodes = resolver.task_of(experiment), experiment.method.validation_episodes
     return float(task.validate(run.agent.population, experiment.seed, 0, episodes).mean())
 
 
@@ -117,7 +137,9 @@ def fit(draft: Draft, dataset: Callable[[Table, int], "Dataset"], threads: int) 
 def resume(
     path: str | os.PathLike[str],
     *,
+    settings: Fields | None = None,
     env: str | Factory | None = None,
+    teacher: object = None,
     threads: int | None = None,
     callback: Callback | None = None,
     progress: bool = True,
@@ -125,7 +147,10 @@ def resume(
 ) -> Run:
     """Go on from a run's last checkpoint, to the agent that an unbroken run would have ended with.
 
+    `settings` extend the run, finished or not, as in {"steps": 2_000_000}. They may change its
+    count of generations, steps or epochs, its `max_seconds` and its `target_score`.
     `env` supplies the environment again, where it came from a function, or a table that has moved.
+    `teacher` does so for a teacher that was a Python object, or whose module must be imported.
     """
     run, file = Run(path), None
     if isinstance(env, str) and run.experiment.is_table:
@@ -134,7 +159,19 @@ def resume(
         env = _factory_for(env, run.experiment)
     listeners = Listeners(callback, progress, tensorboard or (run.path / TENSORBOARD).exists())
     with Resolver(env, threads, file) as resolver:
-        return go_on(Run(path, env), resolver, listeners)
+        return go_on(Run(path, env), resolver, listeners, settings, teacher)
+
+
+def _taught(experiment: Experiment, teacher: object) -> Experiment:
+    if teacher is None:
+        return experiment
+    method = experiment.method
+    if "teacher" not in type(method).model_fields:
+        raise SpikewrightError(
+            f"the run's method is {method.name}, which has no teacher; leave it out"
+        )
+    given = with_choices({}, {"method": {"teacher": teacher}})["method"]
+    return experiment.model_copy(update={"method": method.model_copy(update=given)})
 
 
 def _factory_for(task: str, recorded: Source) -> Factory:

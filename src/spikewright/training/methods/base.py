@@ -1,6 +1,15 @@
 """What the training loop needs from any method."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Self,
+    runtime_checkable,
+)
 
 from pydantic import Field
 
@@ -16,6 +25,7 @@ from spikewright.model.spaces import Actions, Observations
 if TYPE_CHECKING:
     from spikewright.agents.agent import Agent
     from spikewright.core.storage import Arrays
+    from spikewright.tasks.side_by_side import Player
     from spikewright.tasks.task import Task
 
 
@@ -40,7 +50,7 @@ class Trainer(Protocol):
         """Train for one round."""
 
     def agent(self) -> "Agent":
-        """The last round's best guess."""
+        """The last round's best guess, however untrained. Asking for it changes nothing."""
 
     def penalty(self, agent: "Agent") -> float:
         """What its size takes off an agent's validation score."""
@@ -52,12 +62,37 @@ class Trainer(Protocol):
         """Raise `ValueError` for a state that `state` cannot have given."""
 
 
+@runtime_checkable
+class Paced(Protocol):
+    """A trainer with schedules, which must also be over when `max_seconds` are."""
+
+    def pace(self, share: float) -> None:
+        """Before each round, the share of the time that is used. Follow it where it leads."""
+
+
+@runtime_checkable
+class Adopting(Protocol):
+    """A trainer that can start from an agent."""
+
+    def adopt(self, agent: "Agent") -> None:
+        """Take its numbers, before the first round. When a run resumes, `restore` follows."""
+
+
+@runtime_checkable
+class Taught(Protocol):
+    """A trainer whose teacher is scored beside the champion."""
+
+    def baseline(self) -> "Player": ...
+
+
 class Method(Named):
     family: ClassVar[str] = "method"
     unit: ClassVar[str] = "round"
     """What the metrics call a round."""
     measure: ClassVar[str] = "fitness"
     """What they call its score on training episodes."""
+    counted_by: ClassVar[str | None] = None
+    """The setting that says how long it trains: "steps", or any that counts its rounds."""
     learns_from_rows: ClassVar[bool] = False
     """Whether it takes tables."""
     screens_candidates: ClassVar[bool] = False
@@ -77,6 +112,8 @@ class Method(Named):
     """Episodes behind the reported score."""
     target_score: float | None = None
     """Stop once the champion's score reaches this."""
+    max_seconds: float | None = Field(None, gt=0)
+    """Stop after about so long. Schedules follow the clock, so the result depends on it."""
 
     @classmethod
     def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:
@@ -92,6 +129,26 @@ class Method(Named):
     def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
         """The method's settings whose defaults follow from the data, and from those `chosen`."""
         return {}
+
+    @classmethod
+    def defaults_from(cls, agent: "Agent") -> dict[str, Any]:
+        """The neuron, encoder, decoder and method with which it goes on from this agent."""
+        design = agent.design
+        timing = {"window": design.window, "carry_state": design.carry_state}
+        return {
+            "neuron": design.neuron,
+            "encoder": design.encoder,
+            "decoder": design.decoder,
+            "method": {"name": cls.name, "champion": "validation", **timing},
+        }
+
+    def design_from(
+        self, agent: "Agent", neuron: Neuron, encoder: Encoder, decoder: Decoder
+    ) -> Design:
+        """In place of `design`, for a run that starts from this agent."""
+        return self.design(
+            agent.design.observations, agent.design.actions, neuron, encoder, decoder
+        )
 
     def design(
         self,
@@ -122,6 +179,18 @@ class Method(Named):
     @property
     def rounds(self) -> int:
         raise self._lacks("rounds")
+
+    def share_used(self, rounds: int, steps: int, seconds: float = 0.0) -> float:
+        """Of its count or of its time, whichever is further gone."""
+        count = steps / vars(self)["steps"] if self.counted_by == "steps" else rounds / self.rounds
+        return max(count, seconds / self.max_seconds if self.max_seconds else 0.0)
+
+    def reaches_target(self, score: float | None) -> bool:
+        return self.target_score is not None and score is not None and score >= self.target_score
+
+    def extended(self, changes: dict[str, Any]) -> Self:
+        """Under other budgets. A setting that follows from one, and must last, is fixed here."""
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
         raise self._lacks("start")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from spikewright.agents.agent import Agent
 from spikewright.agents.file import AGENT_FILE
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
@@ -18,6 +19,7 @@ from spikewright.training.experiment import Experiment
 from spikewright.training.run.folder import (
     CHECKPOINT,
     EXPERIMENT,
+    INIT,
     JOURNAL,
     METRICS,
     VERSIONS,
@@ -26,7 +28,7 @@ from spikewright.training.run.folder import (
 )
 
 _LOCK = ".lock"
-_FILES = (EXPERIMENT, VERSIONS, METRICS, CHECKPOINT, JOURNAL, AGENT_FILE)
+_FILES = (EXPERIMENT, VERSIONS, METRICS, CHECKPOINT, JOURNAL, INIT, AGENT_FILE)
 
 
 def require_unused(folder: Path) -> None:
@@ -39,20 +41,28 @@ def require_unused(folder: Path) -> None:
             raise SpikewrightError(f"{folder} already holds a run's {name}; choose another folder")
 
 
-def create(folder: Path | None, experiment: Experiment, env: Factory | None) -> Run:
+def create(
+    folder: Path | None, experiment: Experiment, env: Factory | None, init: Agent | None
+) -> Run:
     """Start a run folder. From the moment that it exists, it holds enough to resume."""
     content = experiment.to_toml().encode()
+
+    def fill(place: Path) -> None:
+        if init:
+            init.save(place / INIT)
+        storage.write_atomically(place / EXPERIMENT, content)
+
     if folder is not None and folder.exists():
         with locked(folder):
             require_unused(folder)
-            storage.write_atomically(folder / EXPERIMENT, content)
+            fill(folder)
         return Run(folder, env)
     parent = Path("runs") if folder is None else folder.parent
     draft = parent / f".{uuid.uuid4().hex}.tmp"
     parent.mkdir(parents=True, exist_ok=True)
     draft.mkdir()
     try:
-        storage.write_atomically(draft / EXPERIMENT, content)
+        fill(draft)
         for path in _default_folders(experiment) if folder is None else [folder]:
             try:
                 return Run(draft.rename(path), env)
@@ -70,7 +80,7 @@ def receive(folder: Path, files: dict[str, bytes]) -> None:
     """Store a finished run that was made elsewhere, over any unfinished one."""
     folder.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(folder / JOURNAL, ignore_errors=True)
-    for name in (EXPERIMENT, VERSIONS, METRICS, CHECKPOINT, AGENT_FILE):
+    for name in (*{INIT} & files.keys(), EXPERIMENT, VERSIONS, METRICS, CHECKPOINT, AGENT_FILE):
         storage.write_atomically(folder / name, files[name])
 
 

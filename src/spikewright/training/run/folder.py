@@ -6,7 +6,7 @@ import os
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import NonNegativeInt
 
@@ -23,7 +23,18 @@ from spikewright.training.experiment import Experiment, read_draft
 
 FORMAT_VERSION = 2
 EXPERIMENT, VERSIONS, METRICS = "experiment.toml", "versions.json", "metrics.jsonl"
-CHECKPOINT, JOURNAL = "checkpoint.safetensors", "replay"
+CHECKPOINT, JOURNAL, INIT = "checkpoint.safetensors", "replay", "init.safetensors"
+
+
+class Spent(NamedTuple):
+    """Of a run's budgets."""
+
+    rounds: int
+    steps: int
+    seconds: float
+
+
+NOTHING_SPENT = Spent(0, 0, 0.0)
 
 
 class Progress(Settings):
@@ -43,6 +54,10 @@ class Progress(Settings):
     """The score by which the champion was chosen."""
     best_score: float | None = None
     """Of any champion so far. A later one may score a little less, if the task calls that a tie."""
+    start_score: float | None = None
+    """Of the agent that the run began with, or that it had ended with before it was extended."""
+    teacher_score: float | None = None
+    """Of the teacher, on the same test episodes as the champion."""
     score: float | None = None
     """The champion's mean return on test episodes, or its accuracy or R² on test rows."""
     classification: Classification | None = None
@@ -61,6 +76,15 @@ class Checkpoint:
     spans: tuple[journal.Span, ...] = ()
     behaviour: Behaviour | None = None
     """Of the environment when training began."""
+    restart: Spent = NOTHING_SPENT
+    """By the time that the present trainer began: from the champion, if that is anything."""
+    extension: Experiment | None = None
+    """The run's true experiment, if a crash kept its new budgets from reaching the file."""
+
+    @property
+    def awaits_trainer(self) -> bool:
+        """Whether a new trainer has yet to make its first round, and so has no state."""
+        return 0 < self.restart.rounds == self.progress.rounds
 
 
 class Run:
@@ -79,7 +103,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    @cached_property
+    @property
     def experiment(self) -> Experiment:
         if (file := self.path / VERSIONS).exists():
             with storage.blaming(file, "versions"):
@@ -125,7 +149,9 @@ class Run:
         figures = progress.model_dump(exclude={"stopped", "classification", "regression"})
         return {
             "score": progress.score,
+            "teacher_score": progress.teacher_score,
             **scores,
+            "method": self.experiment.method.name,
             **figures,
             **resumed,
             "agent": str(self.path / AGENT_FILE),
@@ -134,17 +160,24 @@ class Run:
     def checkpoint(self) -> Checkpoint | None:
         if not (file := self.path / CHECKPOINT).exists():
             return None
-        experiment = self.experiment
+        in_file = self.experiment.describe()
         with storage.unpack(file, "checkpoint", FORMAT_VERSION) as (header, arrays):
-            if Experiment(**header["experiment"]).describe() != experiment.describe():
+            experiment = Experiment(**header["experiment"])
+            is_behind = experiment.describe() != in_file
+            if is_behind and header.get("before_extension") != in_file:
                 raise SpikewrightError(
-                    f"{EXPERIMENT} was changed after the run began; "
-                    "undo that, or train from that file into a new folder"
+                    f"{EXPERIMENT} was changed after the run began; undo that, and then extend the "
+                    "run with resume --set, or train from that file into a new folder"
                 )
             trainer, champion = _under("trainer.", arrays), _under("champion.", arrays)
             agent = Agent(**unpack(header["champion"], champion)) if champion else None
             progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
-            if length < 0 or progress.rounds > experiment.method.rounds - (not progress.stopped):
+            restart = Spent(*header.get("restart", NOTHING_SPENT))
+            is_spent = experiment.method.share_used(progress.rounds, progress.steps) >= 1
+            is_ordered = all(
+                0 <= own <= getattr(progress, name) for name, own in restart._asdict().items()
+            )
+            if length < 0 or (is_spent and not progress.stopped) or not is_ordered:
                 raise ValueError("its counts are out of range")
             if agent is None and (progress.stopped or progress.champion_score is not None):
                 raise ValueError("its champion is missing")
@@ -156,7 +189,14 @@ class Run:
                 length,
                 tuple((int(first), int(end)) for first, end in header["journal"]),
                 Behaviour(**header["behaviour"]) if header.get("behaviour") else None,
+                Spent(int(restart.rounds), int(restart.steps), float(restart.seconds)),
+                experiment if is_behind else None,
             )
+
+
+def init_file(folder: Path, restart: Spent) -> Path:
+    """The run's copy of the agent from which a trainer began at that point."""
+    return folder / (f"init-{restart.rounds}.safetensors" if restart.rounds else INIT)
 
 
 def is_run(folder: Path) -> bool:

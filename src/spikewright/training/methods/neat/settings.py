@@ -50,6 +50,7 @@ _GAUSSIAN = {"weight_step": (0.15, 1.5, "log"), "coherence": (0.0, 0.9), "hidden
 class NEATSettings(Method):
     unit: ClassVar[str] = "generation"
     measure: ClassVar[str] = "fitness"
+    counted_by: ClassVar[str] = "generations"
     learns_from_rows: ClassVar[bool] = True
 
     population: int = Field(128, ge=2, le=10_000)
