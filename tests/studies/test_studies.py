@@ -310,3 +310,25 @@ def test_a_format_1_study_of_a_table_keeps_its_split():
     for seeds in (2, 3):
         study = sw.compare("iris", seeds=seeds, **options)
     assert sw.Run(study.path / study.records[-1].name).experiment.table.edition == 1
+
+
+def test_a_study_takes_further_values_and_keeps_its_runs():
+    def compare(out, hidden, episodes):
+        vary = {"hidden": hidden, "episodes": episodes}
+        method, short = quick(generations=1, population=4), {"max_episode_steps": 20}
+        return sw.compare(
+            "CartPole-v1", method, vary=vary, env_kwargs=short, seeds=1, workers=1, out=out
+        )
+
+    first = compare("study", [0, 2], [1])
+    stamps = {file: file.stat().st_mtime_ns for file in first.path.glob("runs/**/*.safetensors")}
+    grown = compare("study", [0, 1, 2], [2, 1])
+    assert len(stamps) == 4
+    assert stamps == {file: file.stat().st_mtime_ns for file in stamps}
+    assert (grown.summary()["finished"], len([*grown.path.glob("runs/*")])) == (6, 6)
+    for record in grown.records:
+        method = sw.Run(grown.path / record.name).experiment.method
+        assert {"hidden": method.hidden, "episodes": method.episodes} == record.condition.chosen
+    assert compare("study", [0, 1, 2], [2, 1]).summary() == grown.summary()
+    with pytest.raises(sw.SpikewrightError, match="different study"):
+        compare("study", [0, 1], [2, 1])

@@ -1,5 +1,6 @@
 """Many runs as one job: `tune` and `compare`."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -87,7 +88,22 @@ def _run_study(
     base: Draft = plain(with_choices(draft_of(task), choices_of(method=method, **choices)))
     if not is_storable(base.get("env", {})):
         raise SpikewrightError("a study cannot record these env_kwargs; set them in a function")
+    varied = plan.get("vary", {})
+    for each in (base.get("init"), base.get("method", {}).get("teacher"), varied):
+        _require_plain(each)
+    for teacher in varied.get("teacher", ()):
+        with_choices({}, {"method": {"teacher": teacher}})  # This imports its module.
     factory = task if callable(task) else None
     folder = storage.user_path(out).absolute()
     coordinator.run_studies({folder: Plan(base=base, **plan)}, factory, compute, progress)
     return Study(folder)
+
+
+def _require_plain(value: Any) -> None:
+    try:
+        json.dumps(value)
+    except TypeError as error:
+        raise SpikewrightError(
+            f"a study records its settings as text ({error}); give an agent as its file, "
+            "and a teacher as module:name"
+        ) from None

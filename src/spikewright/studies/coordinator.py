@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies import jobs
-from spikewright.studies.folder import StudyWriter, earlier_plan
+from spikewright.studies.folder import StudyWriter, earlier_methods, earlier_plan
 from spikewright.studies.jobs import Job, Result
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute, LocalPool, Pool
@@ -32,7 +32,8 @@ def run_studies(
     """The studies in these folders share the workers, and the earlier ones come first."""
     with ExitStack() as held:
         checked = [_check(folder, plan, factory) for folder, plan in plans.items()]
-        pool = held.enter_context(closing(_pool(compute, jobs.payload_of(factory))))
+        modules = {name for _, runners, _ in checked for each in runners for name in each.modules}
+        pool = held.enter_context(closing(_pool(compute, jobs.payload_of(factory, modules))))
         queues = []
         for folder, (plan, runners, digests) in zip(plans, checked, strict=True):
             in_flight = plan.in_flight or max(_LEAST_IN_FLIGHT, -(-pool.size // len(runners)))
@@ -82,10 +83,14 @@ class _Queue:
 def _check(
     folder: Path, plan: Plan, factory: Factory | None
 ) -> tuple[Plan, list[ConditionRunner], dict[str, str]]:
+    methods = {}
     if earlier := earlier_plan(folder):
-        plan = plan.continuing(earlier, folder)
+        plan, methods = plan.continuing(earlier, folder), earlier_methods(folder, earlier)
     with Resolver(factory, threads=1) as resolver:
-        runners = [ConditionRunner(plan, each, resolver) for each in plan.conditions]
+        runners = [
+            ConditionRunner(plan, each, resolver, methods.get(each.ground))
+            for each in plan.conditions
+        ]
     threshold = resolver.usual_threshold if plan.threshold is None else plan.threshold
     return plan.model_copy(update={"threshold": threshold}), runners, resolver.digests
 

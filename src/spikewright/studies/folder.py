@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.studies.jobs import Job, Result
-from spikewright.studies.plan import Condition, Kind, Plan
+from spikewright.studies.plan import Condition, Ground, Kind, Plan
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.training.experiment import Experiment
 from spikewright.training.run.creating import locked
+from spikewright.training.run.folder import Run, is_run
 
 FORMAT_VERSION = 2
 STUDY_FILE = "study.json"
@@ -90,11 +91,12 @@ class StudyWriter:
             if earlier := earlier_plan(folder):
                 plan.continuing(earlier, folder)
                 tasks, known = _read(folder / STUDY_FILE, _tasks_in)
-                if tasks != digests or any(
+                if any(digests.get(name) != digest for name, digest in tasks.items()) or any(
                     now.change_from(known.get(key, now)) for key, now in behaviours.items()
                 ):
                     raise SpikewrightError(
-                        f"the task has changed since {folder} was begun; choose another folder"
+                        f"the task, or the agent to start from, has changed since {folder} was "
+                        "begun; choose another folder"
                     )
                 behaviours = behaviours | known
             stored = {"format": FORMAT_VERSION, "plan": plan.describe(), "tasks": digests}
@@ -129,6 +131,16 @@ def earlier_plan(folder: Path) -> Plan | None:
     if folder.exists() and (folder.is_file() or any(e.name[0] != "." for e in folder.iterdir())):
         raise SpikewrightError(f"{folder} holds something else; give a study a new or empty folder")
     return None
+
+
+def earlier_methods(folder: Path, earlier: Plan) -> dict[Ground, str]:
+    """The method that was taken for each task and preset, by the first run that has a folder."""
+    methods = {}
+    for condition in earlier.conditions:
+        if is_run(first := folder / condition.name(*earlier.schedule[0])):
+            with suppress(SpikewrightError):
+                methods[condition.ground] = Run(first).experiment.method.name
+    return methods
 
 
 def _plan_in(stored: dict[str, Any]) -> Plan:

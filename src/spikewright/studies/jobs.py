@@ -17,7 +17,7 @@ from spikewright.agents import costs
 from spikewright.agents.evaluation import inspect
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.settings import Named, Settings
-from spikewright.tasks.source import Factory, portable
+from spikewright.tasks.source import Factory, import_module, portable
 from spikewright.training import train as training
 from spikewright.training.experiment import Draft
 from spikewright.training.loop import Listeners
@@ -68,12 +68,13 @@ class Result(Settings):
         return cls(status="failed", error=" ".join(error.split())[:1000])
 
 
-def payload_of(factory: Factory | None) -> bytes:
-    """What the user's program has defined, for a worker that has not run that program."""
+def payload_of(factory: Factory | None, modules: set[str]) -> bytes:
+    """What the user's program has defined or imported, for a worker that has not run it."""
     specs = [portable(spec) for spec in gymnasium.registry.values() if _is_the_users(spec)]
     kinds = [kind for kind in Named.all_kinds() if not kind.__module__.startswith("spikewright.")]
     # Each apart, so that one that cannot travel stops only the runs that need it.
-    return cloudpickle.dumps((factory, list(filter(None, map(_packed, [*specs, *kinds])))))  # type: ignore[no-any-return]
+    packed = list(filter(None, map(_packed, [*specs, *kinds])))
+    return cloudpickle.dumps((factory, sorted(modules), packed))  # type: ignore[no-any-return]
 
 
 def run_in(
@@ -148,7 +149,9 @@ def _packed(thing: Any) -> bytes | None:
 
 @lru_cache(maxsize=1)
 def _unpack(payload: bytes) -> Factory | None:
-    factory, packed = cloudpickle.loads(payload)
+    factory, modules, packed = cloudpickle.loads(payload)
+    for module in modules:
+        import_module(module)
     for each in packed:
         with suppress(ImportError, AttributeError):
             thing = cloudpickle.loads(each)

@@ -6,7 +6,7 @@ import math
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -19,8 +19,11 @@ from spikewright.training.experiment import setting_name
 MAX_RUNS = 1_000_000
 _REMEMBERED = "in_flight", "threshold", "baseline"  # Unless they are given again.
 
+Slug = Annotated[str, Field(pattern=r"^[0-9][a-z0-9.-]*$")]
 Kind = Literal["trial", "seed"]
 """Of a run: one of tuning, or one that is scored."""
+Ground = tuple[str, str]
+"""The varied task and preset, from which a method follows where none is named."""
 
 
 class Condition(NamedTuple):
@@ -35,6 +38,10 @@ class Condition(NamedTuple):
     @property
     def label(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in self.values.items()) or "all runs"
+
+    @property
+    def ground(self) -> Ground:
+        return shown(self.chosen.get("task")), shown(self.chosen.get("preset"))
 
     def name(self, kind: Kind, number: int) -> str:
         """The folder of one of its runs."""
@@ -53,6 +60,8 @@ class Plan(Settings):
     threshold: float | None = None
     from_format_1: bool = False
     """Such a study keeps its way of splitting tables, and whole paths in its folders' names."""
+    slugs: dict[str, Slug] = Field(default_factory=dict)
+    """Once a study has taken further values, the folder of each condition that came before them."""
 
     @field_validator("vary", "baseline", "space", mode="before")
     @classmethod
@@ -74,7 +83,7 @@ class Plan(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key, values in self.vary.items():
-            distinct = {shown(value).lower().removesuffix(".0") for value in values}
+            distinct = {_spelling(value).lower() for value in values}
             if not values or len(distinct) < len(values):
                 raise SpikewrightError(f"to vary {key}, give it different values, each once")
         if "seed" in self.vary or "seed" in (self.space or ()):
@@ -99,12 +108,13 @@ class Plan(Settings):
     @cached_property
     def conditions(self) -> list[Condition]:
         conditions, labels = [], {key: _labels(values) for key, values in self.vary.items()}
+        new_numbers = itertools.count(len(self.slugs) + 1)
         for number, own in enumerate(itertools.product(*self.vary.values())):
             chosen = dict(zip(self.vary, own, strict=True))
             values = {key: labels[key][shown(value)] for key, value in chosen.items()}
             name = "-".join(map(shown, own) if self.from_format_1 else values.values())
             words = re.sub(r"[^a-z0-9.]+", "-", name.lower())
-            slug = f"{number + 1}-{words[:60]}".strip("-.")
+            slug = self.slugs.get(_key(chosen)) or f"{next(new_numbers)}-{words[:60]}".strip("-.")
             conditions.append(Condition(number, values, chosen, slug))
         return conditions
 
@@ -130,26 +140,49 @@ class Plan(Settings):
         return next(((key, _labels(self.vary[key])[shown(value)]) for key, value in chosen), None)
 
     def continuing(self, earlier: "Plan", folder: Path) -> Self:
-        """This plan as the sequel of a folder's. It may add seeds, or trials that end a study."""
+        """This plan as the sequel of a folder's. It may add values, seeds, or last trials."""
         left_open = [name for name in _REMEMBERED if getattr(self, name) in (None, {})]
-        kept = {name: getattr(earlier, name) for name in (*left_open, "from_format_1")}
+        kept = {name: getattr(earlier, name) for name in (*left_open, "from_format_1", "slugs")}
+        if self.vary != earlier.vary:
+            kept["slugs"] = {_key(each.chosen): each.slug for each in earlier.conditions}
         ours = self.model_copy(update=kept)
+        vars(ours).pop("conditions", None)  # They were cached under other slugs.
         growing = "seeds" if self.seeds and earlier.seeds else "trials"
         for name in ("base", "vary", "seeds", "trials", "space", "in_flight"):
             old, new = getattr(earlier, name), getattr(ours, name)
-            is_reordered = name == "vary" and [*new] != [*old]
-            if is_reordered or (new < old if name == growing else new != old):
+            if name == "vary":
+                fits = [*new] == [*old] and all(_includes(new[key], old[key]) for key in old)
+            else:
+                fits = new >= old if name == growing else new == old
+            if not fits:
                 was = earlier.describe().get(name)
                 what = "other settings" if name == "base" else f"{name} {was}"
                 raise SpikewrightError(
                     f"{folder} holds a different study, with {what:.200}; "
-                    "repeat its command, or choose another folder"
+                    "repeat its command, with any further values or seeds, or choose another folder"
                 )
         return ours
 
     def describe(self) -> dict[str, Any]:
-        unused = None if self.from_format_1 else {"from_format_1"}
+        unused = {name for name in ("from_format_1", "slugs") if not getattr(self, name)}
         return self.model_dump(exclude_none=True, exclude=unused)
+
+
+def _key(chosen: dict[str, Any]) -> str:
+    return json.dumps([_spelling(value) for value in chosen.values()])
+
+
+def _includes(values: list[Any], others: list[Any]) -> bool:
+    return {*map(_spelling, values)} >= {*map(_spelling, others)}
+
+
+def _spelling(value: Any) -> str:
+    """One for all the ways to write a value."""
+    if isinstance(value, dict):
+        value = {key: _spelling(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        value = list(map(_spelling, value))
+    return shown(value).removesuffix(".0")
 
 
 def _labels(values: list[Any]) -> dict[str, str]:

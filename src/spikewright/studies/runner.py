@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.source import Source
 from spikewright.training.experiment import FAMILIES, Draft, assign, revise
 from spikewright.training.presets.rules import method_for
-from spikewright.training.resolving import Resolver, draft_of
+from spikewright.training.resolving import Resolver, draft_of, teacher_modules
 
 _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is not run again.
 
@@ -25,18 +26,26 @@ _TRIAL_SEED = 1_000_000  # Past the seeds of the runs, so that a lucky trial is 
 class ConditionRunner:
     """Trial n is drawn once trial n - in_flight is known, and from no later one."""
 
-    def __init__(self, plan: Plan, condition: Condition, resolver: Resolver) -> None:
+    def __init__(
+        self, plan: Plan, condition: Condition, resolver: Resolver, method: str | None
+    ) -> None:
+        """`method` is that of the study's earlier runs, which new ones must share."""
         self._plan, self._condition, self._resolver = plan, condition, resolver
         self._draft, self._for_trials = _draft_of(plan.base, condition), dict[str, Any]()
+        if method:
+            self._draft = revise({"method": {"name": method}}, self._draft)
         if plan.from_format_1 and Source.within(self._draft | {"table": None}).is_table:
             self._draft = assign(self._draft, {"table.edition": 1})
             self._draft = revise({"method": {"name": "neat"}}, self._draft)
         experiment, task, *_ = resolver.resolve(self._draft)
-        if experiment.table:  # Or a varied setting could change the method too, unseen.
-            method = method_for(task, self._draft, *_variations(plan))
-            self._draft = revise(self._draft, {"method": {"name": method.name}})
-            if not isinstance(experiment.method, method):
+        # Or a varied setting could change the method too, unseen.
+        if experiment.table and not experiment.init:
+            common = method_for(task, self._draft, *_variations(plan))
+            self._draft = revise(self._draft, {"method": {"name": common.name}})
+            if not isinstance(experiment.method, common):
                 experiment = resolver.resolve(self._draft).experiment
+        self.modules = {*teacher_modules(self._draft)} & sys.modules.keys()
+        """What its workers must import, as the user has here."""
         self.behaviours: dict[str, Behaviour] = {}
         """Of its environment, under a digest of its name and arguments."""
         name = json.dumps([experiment.task, self._draft.get("env")], sort_keys=True, default=str)

@@ -1,5 +1,6 @@
 """An experiment: a task, a neuron, a coding, a method and a seed. It round-trips through TOML."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -148,6 +149,8 @@ def plain(value: Any) -> Any:
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | range | np.ndarray):
         return list(map(plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value
 
 

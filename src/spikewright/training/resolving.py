@@ -1,5 +1,6 @@
 """From what the user gave to an open task and an experiment with nothing left open."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ class Resolver:
         self._last: tuple[Source, int, Task] | None = None
         self._thresholds: set[float | None] = set()
         self.digests: dict[str, str] = {}
-        """What tells each table or environment that it has opened from another of its name."""
+        """What tells each task or agent that it has opened from another of its name."""
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +68,8 @@ class Resolver:
             return Resolved.of(presets.resolve(draft, task), task)
         draft = draft | {"init": _name_of_init(given)}
         init = loaded(given)
+        numbers = (each.weights.tobytes() for each in init.network.layers)
+        self.digests.setdefault(draft["init"], hashlib.sha256(b"".join(numbers)).hexdigest())
         draft = with_table_of(init, draft)
         task = self._open(presets.source_of(draft), seed)
         draft = with_defaults_from(init, task, draft)
