@@ -45,11 +45,7 @@ class Genes:
         if settings.evolve_gains:
             blocks.append(([GAIN, OFFSET], features))
         count = sum(len(pre) * len(post) for pre, post in blocks)
-        if count * settings.population > MAX_TABLE:
-            raise SpikewrightError(
-                f"{settings.population:,} networks of {count:,} genes pass the limit of "
-                f"{MAX_TABLE:,} genes in all; use a smaller population or a smaller coding"
-            )
+        require_room(settings.population, count)
         pre = np.concatenate([np.repeat(pre, len(post)) for pre, post in blocks])
         post = np.concatenate([np.tile(post, len(pre)) for pre, post in blocks])
         innovation = design.inputs + np.arange(count)
@@ -137,6 +133,14 @@ class Genomes:
 
     def padded(self, width: int) -> "Genomes":
         return Genomes(*(pad(array, width, 0) for array in vars(self).values()))
+
+
+def require_room(population: int, genes: int) -> None:
+    if population * genes > MAX_TABLE:
+        raise SpikewrightError(
+            f"{population:,} networks of {genes:,} genes pass the limit of "
+            f"{MAX_TABLE:,} genes in all; use a smaller population or a smaller coding"
+        )
 
 
 def pad(table: NDArray[Any], width: int, fill: float) -> NDArray[Any]:

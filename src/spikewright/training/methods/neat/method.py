@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from spikewright.model.design import Design
 from spikewright.training.methods.base import Trainer
-from spikewright.training.methods.neat.settings import NEATSettings
+from spikewright.training.methods.neat.settings import NEATSettings, evolves_wiring
 
 if TYPE_CHECKING:
     from spikewright.tasks.task import Task
@@ -16,6 +16,8 @@ class NEAT(NEATSettings):
     name: ClassVar[str] = "neat"
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
+        from spikewright.training.methods.neat.fixed_layers import LayerEvolution
         from spikewright.training.methods.neat.trainer import Evolution
 
-        return Evolution(self, design, task, seed)
+        kind = Evolution if evolves_wiring(design) else LayerEvolution
+        return kind(self, design, task, seed)

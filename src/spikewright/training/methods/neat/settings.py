@@ -1,7 +1,7 @@
 """NEAT's settings. A letter in brackets is the evolution paper's name for one."""
 
 import shlex
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,9 @@ from spikewright.model.encoders import Encoder
 from spikewright.model.neurons import Neuron
 from spikewright.model.spaces import Actions, Observations
 from spikewright.training.methods.base import Method
+
+if TYPE_CHECKING:
+    from spikewright.agents.agent import Agent
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -24,6 +27,10 @@ _TABLES = {
     "episodes": 512,
     "species": 1,
 }
+# A trained agent needs refining, and not many starts. Its layers play in the real environment.
+_ADOPTED = {"first_step": 0.3, "species": 1}
+_ADOPTED_LAYERS = {"first_step": 0.2, "species": 1}
+_LAYERS_IN_PLAY = {"population": 32, "episodes": 4, "validation_episodes": 32, "validate_every": 5}
 # Table 1 of the evolution paper, with the large networks' ranges as its authors searched them.
 _RANGES = {
     "survival": (0.4, 0.6),
@@ -152,6 +159,31 @@ class NEATSettings(Method):
             "method": {"name": cls.name, **(_TABLES if observations.table else {})},
         }
 
+    @classmethod
+    def defaults_from(cls, agent: "Agent") -> dict[str, Any]:
+        draft = super().defaults_from(agent)
+        if evolves_wiring(agent.design):
+            draft["method"] |= _ADOPTED
+        else:
+            draft["method"] |= _ADOPTED_LAYERS
+            draft["method"] |= {} if agent.design.observations.table else _LAYERS_IN_PLAY
+        return draft
+
+    def design_from(
+        self, agent: "Agent", neuron: Neuron, encoder: Encoder, decoder: Decoder
+    ) -> Design:
+        if evolves_wiring(agent.design):
+            return super().design_from(agent, neuron, encoder, decoder)
+        _require_classes(agent.design.observations)
+        if self.has_costs or self.search != "distribution":
+            raise SpikewrightError(
+                "neat keeps the layers of the agent to start from, and draws only their numbers; "
+                "leave out synapse_cost, operation_cost and search"
+            )
+        coding = {"neuron": neuron, "encoder": encoder, "decoder": decoder}
+        timing = {"window": self.window, "carry_state": self.carry_state}
+        return Design(**dict(agent.design) | coding | timing)
+
     def design(
         self,
         observations: Observations,
@@ -160,14 +192,7 @@ class NEATSettings(Method):
         encoder: Encoder,
         decoder: Decoder,
     ) -> Design:
-        if (table := observations.table) and table.has_recordings:
-            raise SpikewrightError("neat cannot learn from recordings; use --method backprop")
-        if table and table.is_numeric:
-            raise SpikewrightError(
-                f"the target {table.target!r} is a continuous measurement, which neat cannot "
-                "learn; use --method backprop, or if its values are classes add "
-                f"--set table.categorical={shlex.quote(table.target)}"
-            )
+        _require_classes(observations)
         if not neuron.spiking:
             raise SpikewrightError(
                 f"{neuron.name} does not spike, so it is only for --method dqn or backprop"
@@ -187,6 +212,10 @@ class NEATSettings(Method):
         """`weight_unit`, or its default."""
         return self.weight_unit or neuron.scale.weight
 
+    def age(self, generation: int, time_used: float) -> float:
+        """The generation that schedules are at. Under `max_seconds` the clock may be ahead."""
+        return max(generation, time_used * self.generations)
+
     @property
     def has_costs(self) -> bool:
         return bool(self.synapse_cost or self.operation_cost)
@@ -194,3 +223,19 @@ class NEATSettings(Method):
     @property
     def rounds(self) -> int:
         return self.generations
+
+
+def evolves_wiring(design: Design) -> bool:
+    """Otherwise the design is that of an agent with layers, of which only the numbers evolve."""
+    return design.has_receptors and design.decoder.reads_spikes
+
+
+def _require_classes(observations: Observations) -> None:
+    if (table := observations.table) and table.has_recordings:
+        raise SpikewrightError("neat cannot learn from recordings; use --method backprop")
+    if table and table.is_numeric:
+        raise SpikewrightError(
+            f"the target {table.target!r} is a continuous measurement, which neat cannot "
+            "learn; use --method backprop, or if its values are classes add "
+            f"--set table.categorical={shlex.quote(table.target)}"
+        )

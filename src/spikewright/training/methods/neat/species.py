@@ -130,12 +130,12 @@ def speciate(
     return membership, (species + Species.founded_by(genomes[founders]))[living]
 
 
-def species_limit(settings: NEATSettings, generation: int) -> int:
+def species_limit(settings: NEATSettings, age: float) -> int:
     """Many starts guard against a poor local optimum; one large species refines best."""
     if not settings.species:
         return 2 * settings.population  # Last generation's species, and one for every genome.
     first = min(settings.species, max(1, settings.population // _SMALLEST_SPECIES))
-    return math.ceil(math.pow(first, max(0.0, 1 - 2 * generation / settings.generations)))
+    return math.ceil(math.pow(first, max(0.0, 1 - 2 * age / settings.generations)))
 
 
 def offspring_quotas(

@@ -56,6 +56,11 @@ class Steps:
         )
 
 
+def step_share(settings: NEATSettings, age: float) -> float:
+    """Of every gene's step, so many generations into the schedule."""
+    return (settings.first_step or 1) * float(settings.final_step ** (age / settings.generations))
+
+
 def random_genomes(
     count: int, genes: Genes, design: Design, settings: NEATSettings, rng: np.random.Generator
 ) -> Genomes:

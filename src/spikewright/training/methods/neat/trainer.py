@@ -11,6 +11,7 @@ from spikewright.model.scaling import Scaling
 from spikewright.tasks.task import Sampling, Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.neat import fitness
+from spikewright.training.methods.neat.adoption import genome_of
 from spikewright.training.methods.neat.breeding import Lineage, choose_parents
 from spikewright.training.methods.neat.distribution import rank_weights
 from spikewright.training.methods.neat.genome import DEAD_ZONE, NEURON, Genes, Genomes, express
@@ -23,7 +24,7 @@ from spikewright.training.methods.neat.species import (
     speciate,
     species_limit,
 )
-from spikewright.training.methods.neat.steps import Steps, random_genomes
+from spikewright.training.methods.neat.steps import Steps, random_genomes, step_share
 from spikewright.training.methods.neat.variation import crossover, move_one_gene, mutate_structure
 
 _SEARCHABLE_GENES, _NOTABLE_LOSS = 150, 0.3
@@ -35,22 +36,27 @@ class Evolution:
 
     def __init__(self, settings: NEATSettings, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
-        self.generation, self.worst = 0, np.inf
+        self.generation, self.worst, self._time_used = 0, np.inf, 0.0
         self.genes = Genes.first(design, settings)
         self.scaling = task.scaling(design.encoder.scaling, seed)
-        rng, limit = stream(seed, "founding"), species_limit(settings, 0)
+        rng = stream(seed, "founding")
         self.genomes = self._random(settings.population, rng)
         self._inverse_temperature = 1.0
         self._penalty = CostPenalty(settings, task, seed) if settings.has_costs else None
         if settings.first_weights == "linear":
             self._start_linearly()
-        founders = np.arange(limit if settings.species else 1)
-        self.species = Species.founded_by(self.genomes[founders])
-        homes = np.arange(settings.population) * len(founders) // settings.population
-        if settings.species:
-            self.genomes = self.genomes[homes]
-            self._search_weights(self.genomes, np.arange(len(homes)), homes, rng)
-        self._speciate(homes)
+        self._found(np.arange(settings.population if settings.species else 0), rng)
+
+    def adopt(self, agent: Agent) -> None:
+        """Found the population anew. Its first member is the agent itself."""
+        population = self.settings.population
+        founder, self.genes = genome_of(agent, self.design, self.settings)
+        self.genomes, self.scaling = founder[np.zeros(population, np.intp)], agent.scaling
+        self.worst = -np.inf  # Where all its draws score alike, that is no cause to start afresh.
+        self._found(np.arange(1, population), stream(self.seed, "adopting"))
+
+    def pace(self, share: float) -> None:
+        self._time_used = share
 
     def advance(self) -> Round:
         settings, rng = self.settings, stream(self.seed, "breeding", self.generation)
@@ -62,7 +68,7 @@ class Evolution:
         restarted = self._restart_flat(standings.fitness, rng)
 
         self.generation += 1
-        limit = species_limit(settings, self.generation)
+        limit = species_limit(settings, self._age)
         quotas = offspring_quotas(
             self.species, self.membership, standings.fitness, self.membership[best], limit, settings
         )
@@ -97,6 +103,21 @@ class Evolution:
         self.scaling.require_features(self.design.observations.size)
         if not 0 <= self.generation < self.settings.generations:
             raise ValueError("its generation is out of range")
+
+    @property
+    def _age(self) -> float:
+        return self.settings.age(self.generation, self._time_used)
+
+    def _found(self, searched: NDArray[np.intp], rng: np.random.Generator) -> None:
+        """The first genomes found the species, and those in `searched` become their children."""
+        settings = self.settings
+        founders = np.arange(species_limit(settings, 0) if settings.species else 1)
+        self.species = Species.founded_by(self.genomes[founders])
+        homes = np.arange(settings.population) * len(founders) // settings.population
+        if len(searched):
+            self.genomes = self.genomes[homes]
+            self._search_weights(self.genomes, searched, homes, rng)
+        self._speciate(homes)
 
     def _score(self) -> fitness.Standings:
         population = express(self.genomes, self.genes, self.design, self.settings, self.scaling)
@@ -205,15 +226,15 @@ class Evolution:
             genomes.values[own] = gaussian.redraw(genomes.values[own], steps, rng)
 
     def _speciate(self, homes: NDArray[np.intp]) -> None:
-        limit = species_limit(self.settings, self.generation)
+        limit = species_limit(self.settings, self._age)
         self.membership, self.species = speciate(
             self.genomes, homes, self.species, self.genes, limit, self.settings
         )
 
     def _steps(self) -> Steps:
-        settings = self.settings
-        decay = settings.final_step ** (self.generation / settings.generations)
-        return Steps.of(self.genes, self.design, settings, (settings.first_step or 1) * decay)
+        return Steps.of(
+            self.genes, self.design, self.settings, step_share(self.settings, self._age)
+        )
 
     def _random(self, count: int, rng: np.random.Generator) -> Genomes:
         return random_genomes(count, self.genes, self.design, self.settings, rng)
