@@ -116,14 +116,13 @@ def test_scaling_ignores_outliers_and_infinities_and_copes_with_rare_flags():
             "unsupported observation space Sequence",
         ),
         (lambda: Quiz(spaces.Box(0, 255, (84, 84, 3), np.uint8), BINARY, None), "21,168 features"),
-        (lambda: Quiz(UNIT, spaces.Dict(a=BINARY), None), "unsupported action space Dict"),
-        (lambda: Quiz(UNIT, spaces.Box(0, np.inf), None), "finite bounds"),
+        (lambda: Quiz(UNIT, spaces.Dict(a=spaces.Text(3)), None), "unsupported action space Text"),
         (lambda: Quiz(UNIT, BINARY, None, lambda _: np.zeros(2)), "does not fit"),
         (lambda: Sign("observation"), "NaN"),
         (lambda: Sign("reward"), "reward that is NaN"),
         (lambda: Sign("raise"), "RuntimeError: the arm is jammed"),
         (lambda: 3, "must return a gymnasium.Env"),
-        (Sign(), "function that makes the environment"),
+        (3.5, "function that makes the environment"),
     ],
 )
 def test_a_faulty_environment_is_named_and_leaves_no_run(task, cause, tmp_path):

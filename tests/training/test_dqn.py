@@ -350,7 +350,8 @@ def test_training_leaves_pytorch_as_it_was():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("Pendulum-v1 --method dqn", "needs discrete actions"),
+        ("Pendulum-v1 --method dqn", "are continuous; use --method ppo"),
+        ("CartPole-v1 --method dqn --decoder linear", "use greedy"),
         ("CartPole-v1 --method dqn --set device=cuda:99", "no GPU 'cuda:99'"),
         ("CartPole-v1 --method dqn --set device=gpu", "auto, cpu or cuda"),
         ("CartPole-v1 --method dqn --encoder intervals", "use direct or bernoulli or poisson"),
@@ -418,10 +419,12 @@ def test_a_block_gives_every_environment_a_step():
     assert [record["steps"] for record in run.metrics] == [*range(8, 201, 8)]
 
 
-def test_a_factory_must_make_new_environments():
+def test_a_factory_that_returns_one_environment_trains_as_with_one():
     env = Sign()
-    with pytest.raises(sw.SpikewrightError, match="same environment"):
-        sw.train(lambda: env, brief())
+    with pytest.warns(UserWarning, match="the same one every time"):
+        shared = sw.train(lambda: env, brief(steps=600))
+    alone = sw.train(Sign, brief(steps=600, environments=1))
+    assert [each.get("loss") for each in shared.metrics] == [e.get("loss") for e in alone.metrics]
 
 
 @pytest.mark.parametrize(

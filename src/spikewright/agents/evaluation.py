@@ -16,7 +16,7 @@ from spikewright.core.seeds import Seed
 from spikewright.core.settings import Settings
 from spikewright.model.schema import Format
 from spikewright.tasks.scores import Result
-from spikewright.tasks.source import Factory, named_source
+from spikewright.tasks.source import Factory, made_already, named_source
 
 
 class Trial(Settings):
@@ -68,8 +68,8 @@ def evaluate(
 ) -> Result:
     """Play test episodes, which no training run has seen, or predict a table's test rows.
 
-    `env` is an id or a factory to play instead of the environment that the agent names. For a
-    table's agent it is another table, written in this `form`, of which only the rows that it has
+    `env` is an id, a factory or an environment to play instead of the one that the agent names. For
+    a table's agent it is another table, written in this `form`, of which only the rows that it has
     not seen are scored, or else `all_rows`.
     `env_kwargs` go on top of the environment's arguments in training.
     """
@@ -84,8 +84,10 @@ def evaluate(
     if env_kwargs:
         source = named_source(env, agent.source) if isinstance(env, str) else agent.source
         source = source.with_arguments(env_kwargs)
-        factory = env if callable(env) else None if env else agent.factory
-        if factory and not source.from_factory:
+        factory = None if isinstance(env, str) else env or agent.factory
+        if factory and not callable(factory):
+            raise made_already()
+        if callable(factory) and not source.from_factory:
             env = partial(factory, **env_kwargs)
         agent = dataclasses.replace(agent, source=source)
     with task_of(agent, env, threads) as task:

@@ -40,7 +40,7 @@ def _shows_every_frame(env: Env) -> bool:
     return is_bare and getattr(getattr(env, "unwrapped", None), "_frameskip", None) == 1
 
 
-def with_frame_skip(factory: Callable[[], Env], arguments: dict[str, Any]) -> Env:
+def with_frame_skip(factory: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     """The factory's environment. A bare game skips frames as an id with these arguments does."""
     if not _shows_every_frame(env := factory()):
         return env

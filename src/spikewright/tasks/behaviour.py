@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from spikewright.core.seeds import episode_seeds, stream
 from spikewright.core.settings import Settings
+from spikewright.model.actions import Actions
 from spikewright.model.spaces import Observations
 from spikewright.tasks.episodes import Env, time_limit
 from spikewright.tasks.random_play import RandomPlayer
@@ -31,14 +32,14 @@ class Behaviour(Settings):
         return self
 
     @classmethod
-    def of(cls, env: Env) -> Self:
+    def of(cls, env: Env, actions: Actions) -> Self:
         ours, again = (
             cls(
                 limit=time_limit(env),
                 columns=played[0].shape[1],
                 episodes=[base64.b64encode(each.tobytes()).decode() for each in played],
             )
-            for played in (_play(env), _play(env))
+            for played in (_play(env, actions), _play(env, actions))
         )
         return ours.model_copy(update={"episodes": ()}) if ours.change_from(again) else ours
 
@@ -68,19 +69,22 @@ def _change(old: NDArray[np.float64], new: NDArray[np.float64]) -> str | None:
     return "length of an episode" if len(old) != len(new) and since[-1] <= _DOUBLINGS else None
 
 
-def _play(env: Env) -> list[NDArray[np.float32]]:
+def _play(env: Env, actions: Actions) -> list[NDArray[np.float32]]:
     played: list[NDArray[np.float32]] = []
     for number, seed in enumerate(episode_seeds(0, "train", _MOST_EPISODES).tolist()):
         if number < _LEAST_EPISODES or sum(map(len, played)) < _STEPS:
-            played.append(_episode(env, seed, holds=number % 2 == 1))
+            played.append(_episode(env, actions, seed, holds=number % 2 == 1))
     return played
 
 
-def _episode(env: Env, seed: int, holds: bool) -> NDArray[np.float32]:
+def _episode(env: Env, actions: Actions, seed: int, holds: bool) -> NDArray[np.float32]:
     seen: list[Any] = []
     columns = np.arange(Observations.of(env.observation_space).size) % _COLUMNS
     player = RandomPlayer.of_features(
-        env, stream(seed, "behaviour"), lambda features: seen.append(np.bincount(columns, features))
+        env,
+        actions,
+        stream(seed, "behaviour"),
+        lambda features: seen.append(np.bincount(columns, features)),
     )
     rewards = player.play(seed, _STEPS, holds)
     return np.asarray(np.nan_to_num(np.column_stack([rewards, seen])).clip(-1e38, 1e38), "<f4")

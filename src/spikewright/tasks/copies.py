@@ -7,6 +7,7 @@ import numpy as np
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import Arrays
 from spikewright.tasks.episodes import Env, failure
+from spikewright.tasks.masks import is_legal, mask_reader
 from spikewright.tasks.stepping import Environments, Rules, Step
 
 
@@ -16,6 +17,9 @@ class Copies(Environments):
         self._envs = envs
         self._readers = [rules.design.actions.reader(row) for row in self._decisions]
         self._writers = [self._writer(frame) for frame in self._frames]
+        self._mask_readers = list(map(mask_reader, envs)) if rules.design.actions.masked else None
+        self._observations: list[Any] = [None] * self.count
+        self._given_masks: list[Any] = [None] * self.count
         self._places = np.arange(self.count)
         self._numbers = self._places + 1
         """Of each one's episode, from which its seed follows."""
@@ -57,22 +61,30 @@ class Copies(Environments):
         if lives is not None:
             terminated |= (self._lives < lives)[:count]
         frames = self._shown = self._checked_frames()
+        masks = self._masks = self._legal(self._given_masks, over)
         returns = totals[over].tolist()
         if returns:
             for place in np.flatnonzero(over).tolist():
                 self._begin(place)
-            self._shown = self._checked_frames()
-        return Step(rewards, terminated, over, frames[:count], returns, np.ones(count, bool))
+            self._shown, self._masks = self._checked_frames(), self._legal(self._given_masks)
+        return Step(rewards, terminated, over, frames, returns, np.ones(count, bool), masks)
+
+    def _each_observation(self) -> list[Any]:
+        return list(self._observations)
 
     def _play_again(self) -> None:
         for place, age in enumerate(self._ages.tolist()):
             if (age and not self._rules.repeats) or not self._reaches(place, age):
                 self._begin(place)
+        self._masks = self._legal(self._given_masks)
 
     def _reaches(self, place: int, age: int) -> bool:
         """Whether the episode is still open after it has been played again up to this age."""
         self._reset(place)
         for decision in self._history[place, :age]:
+            legal = self._legal([self._given_masks[place]])
+            if legal is not None and not is_legal(self._rules.design.actions, decision, legal[0]):
+                return False
             self._decisions[place] = decision
             reward, _, over = self._advance(place)
             self._ages[place] += 1
@@ -113,5 +125,7 @@ class Copies(Environments):
     def _see(self, place: int, observation: Any, info: dict[str, Any]) -> None:
         self._observations[place] = observation
         self._writers[place](observation)
+        if self._mask_readers:
+            self._given_masks[place] = self._mask_readers[place](info)
         if self._rules.lives:
             self._lives[place] = info.get("lives", 0)

@@ -20,7 +20,7 @@ from spikewright.engine.physics import Physics
 from spikewright.engine.population import closed_loop
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
-from spikewright.model.spaces import Actions, Observations, bounds
+from spikewright.model.spaces import Observations, bounds
 from spikewright.tasks.arcade import warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import compiled_physics
@@ -30,18 +30,20 @@ from spikewright.tasks.episodes import (
     UNLIMITED_EPISODE,
     Env,
     Episodes,
-    make,
     play_episode,
     play_population,
     time_limit,
     warn_if_cut,
 )
+from spikewright.tasks.lanes import Lanes, play_in_lanes
+from spikewright.tasks.opening import Opener, actions_of
 from spikewright.tasks.random_play import random_features, random_observations
 from spikewright.tasks.scores import Evaluation
 from spikewright.tasks.side_by_side import Player, in_episodes
 from spikewright.tasks.source import Factory, Source
 from spikewright.tasks.stepping import Environments, Rules
 from spikewright.tasks.task import Rows, Sampling, Scorer, Task, Watched
+from spikewright.tasks.vector import vector_of
 from spikewright.tasks.workers import Job, Workers
 
 # How many jobs to aim for. It never depends on the threads, so neither does any result.
@@ -61,33 +63,42 @@ class EnvironmentTask(Task):
             raise SpikewrightError(
                 f"{source.task} is not a table, so it takes no target or columns"
             )
-        self._maker = source.maker(factory)
-        self.env = make(self._maker)
-        warn_if_every_frame(self.env)
-        self._copies: list[Env] = []
-        self.observations = Observations.of(self.env.observation_space)
-        self.actions = Actions.of(self.env.action_space)
+        self._opener = Opener(source.maker(factory))
+        self._borrower: Environments | None = None
+        try:
+            warn_if_every_frame(self.env)
+            self.observations = Observations.of(self.env.observation_space)
+            self.actions = actions_of(self.env)
+        except BaseException:
+            self._opener.close()
+            raise
         self.limit = time_limit(self.env) or UNLIMITED_EPISODE
         self.good_score = getattr(self.env.spec, "reward_threshold", None)
-        self._workers = Workers(self.env, self._maker, helpers=self.threads - 1)
+        self._workers = Workers(self._opener, helpers=self.threads - 1)
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
         self._workers.close()
-        for env in (self.env, *self._copies):
-            env.close()
+        self._opener.close()
+
+    @property
+    def env(self) -> Env:
+        """To play in. A learner that shares it will have to find its episodes again."""
+        if self._borrower:
+            self._borrower.interrupt()
+        return self._opener.first
 
     def environments(
         self, count: int, design: Design, seed: int, lives: bool = False
     ) -> Environments:
         rules = Rules(design, seed, self.limit, bool(self.behaviour.episodes), lives)
-        for _ in range(count):
-            self._copies.append(make(self._maker))
-            if self._copies[-1].unwrapped is self.env.unwrapped:
-                raise SpikewrightError(
-                    "the factory returns the same environment every time; make a new one in it"
-                )
-        return Copies(self._copies[-count:], rules)
+        wanted = 1 if vector_of(self.env) else count
+        others = self._opener.others(wanted) if count > 1 else []
+        envs = others or [self.env]
+        vector = vector_of(envs[0])
+        stepped = Lanes(vector, rules) if vector else Copies(envs, rules)
+        self._borrower = None if others else stepped
+        return stepped
 
     @cached_property
     def physics(self) -> Physics | None:
@@ -96,7 +107,7 @@ class EnvironmentTask(Task):
 
     @cached_property
     def behaviour(self) -> Behaviour:
-        return Behaviour.of(self.env)
+        return Behaviour.of(self.env, self.actions)
 
     def play(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
         """Play each member on its row of `seeds`, by the fastest means."""
@@ -111,7 +122,7 @@ class EnvironmentTask(Task):
         return _join(self.share_out(play_job, jobs), seeds.shape)
 
     def examples(self, count: int, seed: int) -> list[Any]:
-        return random_observations(self.env, count, seed, self.limit)
+        return random_observations(self.env, self.actions, count, seed, self.limit)
 
     def training_round(
         self, members: int, sampling: Sampling, seed: int, number: int
@@ -147,44 +158,55 @@ class EnvironmentTask(Task):
             del cut[0]
         return Evaluation(returns[0], lengths[0], seeds, len(cut))
 
+    def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
+        seeds, played = episode_seeds(seed, "test", episodes), []
+        for own in seeds.tolist():
+            player.reset(own)
+            played.append(play_episode(self.env, player.act, own, self.limit, self.actions.masked))
+        returns, lengths = map(np.array, zip(*played, strict=True))
+        return Evaluation(returns, lengths, seeds)
+
     def watch(
         self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False
     ) -> Watched:
         controller, watched = dispatch.controller_for(agent), Watched()
         limit = min(self.limit, limit, _WATCHED_IMAGES if self.observations.picture else limit)
 
-        def act(observation: Any) -> Any:
+        def act(observation: Any, mask: Any = None) -> Any:
             watched[-1][1].append(copy.deepcopy(observation))
-            return controller.act(observation)
+            return controller.act(observation, mask)
 
         for seed in episode_seeds(0, "validation", episodes).tolist():
             controller.reset(seed)
             watched.append((seed, []))
-            play_episode(self.env, act, seed, limit)
+            play_episode(self.env, act, seed, limit, agent.design.actions.masked)
         return watched
 
     def compare(self, original: Player, other: Player, episodes: int | None) -> dict[str, Any]:
         count = episodes or (_COMPARED_IMAGES if self.observations.picture else _COMPARED)
-        return in_episodes(original, other, self.env, self.limit, count)
+        return in_episodes(original, other, self.env, self.actions, self.limit, count)
 
     def play_real(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
         """The same in the environment itself."""
-        # Jobs shrink towards the end, so that no process is left waiting for another.
-        largest = min(16, seeds.size // _REAL_JOBS)
-        jobs = _split(population, seeds, lambda left: max(1, min(largest, left // _TAPER)))
-        episodes = _join(self._workers.play(jobs), seeds.shape)
+        if vector := vector_of(self.env):
+            episodes = play_in_lanes(vector, population, seeds, self.limit)
+        else:
+            # Jobs shrink towards the end, so that no process is left waiting for another.
+            largest = min(16, seeds.size // _REAL_JOBS)
+            jobs = _split(population, seeds, lambda left: max(1, min(largest, left // _TAPER)))
+            episodes = _join(self._workers.play(jobs), seeds.shape)
         warn_if_cut(self.env, episodes)
         return episodes
 
     @property
     def id(self) -> str:
-        spec = self.env.unwrapped.spec
+        spec = self._opener.first.unwrapped.spec
         return spec.id if spec else self.source.task
 
     @property
     def digest(self) -> str:
-        spaces = (each.describe() for each in (self.observations, self.actions))
-        outline = json.dumps([type(self.env.unwrapped).__name__, self.id, *spaces])
+        spaces = (each.describe() for each in (self.observations, self.actions.with_masks(False)))
+        outline = json.dumps([type(self._opener.first.unwrapped).__name__, self.id, *spaces])
         return hashlib.sha256(outline.encode()).hexdigest()
 
     def prepare(self, design: Design) -> None:
@@ -202,16 +224,27 @@ class EnvironmentTask(Task):
             )
 
     def require(self, design: Design) -> None:
-        for kind in ("observations", "actions"):
-            if getattr(self, kind) != getattr(design, kind):
+        """For a design that was trained without masks, the task does without them from now on."""
+        same = {
+            "observations": self.observations == design.observations,
+            "actions": self.actions.with_masks(False) == design.actions.with_masks(False),
+            "action masks": self.actions.masked or not design.actions.masked,
+        }
+        for kind, is_same in same.items():
+            if not is_same:
                 self.__exit__()
                 raise SpikewrightError(
                     f"the environment's {kind} differ from those in training; supply the same one"
                 )
+        if self.actions != design.actions:
+            self.actions = design.actions
+            vars(self).pop("behaviour", None)
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         if rule == "learned":
-            return learn_scaling(random_features(self.env, seed), self.observations.categorical)
+            return learn_scaling(
+                random_features(self.env, self.actions, seed), self.observations.categorical
+            )
         return declared_scaling(rule, bounds(self.env.observation_space))
 
     def _physics_for(self, population: Population) -> Physics | None:

@@ -1,6 +1,7 @@
 """Playing episodes in a real Gymnasium environment."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from spikewright.core.errors import MissingExtraError, SpikewrightError
+from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import controller_for
 from spikewright.engine.network import Population
+from spikewright.tasks.masks import mask_reader
 
 Env = gymnasium.Env[Any, Any]
 
@@ -27,6 +29,9 @@ UNLIMITED_EPISODE = 10_000
 LONGEST_EPISODE = 200_000
 """How far a test follows such an episode, before it counts as endless."""
 _ENDLESS = 2**62  # Kernels count in 64 bits.
+_OLD_API = re.compile(
+    r"reset\(\) got an unexpected keyword argument '(seed|options)'|\(expected 5, got 4\)"
+)
 
 
 class Episodes(NamedTuple):
@@ -34,26 +39,6 @@ class Episodes(NamedTuple):
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
-
-
-def make(maker: Callable[[], Env]) -> Env:
-    try:
-        env = maker()
-    except MissingExtraError:
-        raise
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        hint = '; `pip install ".[box2d]"` in the Spikewright folder adds it'
-        is_box2d = "box2d" in str(error).lower()
-        cause = f"Box2D or pygame{hint}" if is_box2d else f"a missing package: {error}"
-        raise SpikewrightError(f"the environment needs {cause}") from error
-    except Exception as error:
-        cause = str(error).split(" was raised from the environment creator")[0]
-        raise SpikewrightError(
-            f"cannot make the environment ({type(error).__name__}: {cause}); check its arguments"
-        ) from error
-    if not isinstance(env, gymnasium.Env):
-        raise SpikewrightError(f"the factory must return a gymnasium.Env, not {type(env).__name__}")
-    return env
 
 
 def wrappers(env: Env) -> list[Env]:
@@ -68,14 +53,24 @@ def time_limit(env: Env) -> int | None:
 
 
 def play_episode(
-    env: Env, act: Callable[[Any], Any], seed: int, limit: int, rewards: list[float] | None = None
+    env: Env,
+    act: Callable[..., Any],
+    seed: int,
+    limit: int,
+    masked: bool = False,
+    rewards: list[float] | None = None,
 ) -> tuple[float, int]:
-    """The return and the length of one episode of at most `limit` steps. It fills `rewards`."""
+    """The return and the length of one episode of at most `limit` steps. It fills `rewards`.
+
+    `act` takes the observation and, if `masked`, the mask.
+    """
     total, length, terminated, truncated = 0.0, 0, False, False
     try:
-        observation, _ = env.reset(seed=seed)
+        mask_in = mask_reader(env) if masked else None
+        observation, info = env.reset(seed=seed)
         while not (terminated or truncated) and length < limit:
-            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            action = act(observation, mask_in(info)) if mask_in else act(observation)
+            observation, reward, terminated, truncated, info = env.step(action)
             total += float(reward)
             length += 1
             if rewards is not None:
@@ -90,9 +85,19 @@ def play_episode(
 
 
 def failure(error: Exception, length: int, seed: int) -> SpikewrightError:
+    if isinstance(error, TypeError | ValueError) and _OLD_API.search(str(error)):
+        return old_api()
     return SpikewrightError(
         f"the environment failed after {length} steps from seed {seed} "
         f"({type(error).__name__}: {error}); mend it and try again"
+    )
+
+
+def old_api() -> SpikewrightError:
+    return SpikewrightError(
+        "the environment has the old Gym API; make it a gymnasium.Env whose "
+        "reset(self, *, seed=None, options=None) returns (observation, info), and whose step "
+        "returns (observation, reward, terminated, truncated, info)"
     )
 
 
@@ -109,9 +114,10 @@ def play_population(
     """Play each member on its row of `seeds`."""
     controller, limit = controller_for(population), time_limit(env) or cut
     returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
+    masked = population.design.actions.masked
     for index, seed in np.ndenumerate(seeds):
         controller.reset(int(seed), member=index[0])
-        returns[index], lengths[index] = play_episode(env, controller.act, int(seed), limit)
+        returns[index], lengths[index] = play_episode(env, controller.act, int(seed), limit, masked)
     return Episodes(returns, lengths)
 
 

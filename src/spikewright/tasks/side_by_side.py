@@ -6,15 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.seeds import episode_seeds
-from spikewright.model.spaces import Actions
+from spikewright.model.actions import Actions
 from spikewright.tasks.episodes import Env, play_episode
 from spikewright.tasks.samples import Samples
+
+_SLACK = 1e-3  # Of a number's range, within which two actions agree.
 
 
 class Player(Protocol):
     def reset(self, seed: int) -> None: ...
 
-    def act(self, observation: Any) -> Any: ...
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """It is given a mask only in a task that has them."""
 
 
 def on_rows(player: Player, samples: Samples, rows: NDArray[np.intp]) -> NDArray[Any]:
@@ -29,30 +32,32 @@ def on_rows(player: Player, samples: Samples, rows: NDArray[np.intp]) -> NDArray
 
 
 def in_episodes(
-    original: Player, other: Player, env: Env, limit: int, count: int
+    original: Player, other: Player, env: Env, actions: Actions, limit: int, count: int
 ) -> dict[str, Any]:
-    gaps, returns = list[float](), []
+    gaps, returns = list[NDArray[np.float64]](), []
 
-    def both(observation: Any) -> Any:
-        action, own = original.act(observation), other.act(observation)
-        gap = action - own if type(action) is int else np.abs(action.astype(float) - own).max()
-        gaps.append(abs(gap))
+    def both(*shown: Any) -> Any:
+        action, own = original.act(*shown), other.act(*shown)
+        if type(action) is int:
+            gaps.append(np.array([abs(action - own)]))
+        else:
+            gaps.append(np.abs(actions.decision_of(action) - actions.decision_of(own)))
         return action
 
     def play(act: Any, seed: int) -> tuple[float, int]:
         original.reset(seed)
         other.reset(seed)
-        return play_episode(env, act, seed, limit)
+        return play_episode(env, act, seed, limit, actions.masked)
 
     for seed in episode_seeds(0, "test", count).tolist():
         total, length = play(both, seed)
         # Where every action was the same, the other's own episode is this one.
-        returns.append([total, play(other.act, seed)[0] if any(gaps[-length:]) else total])
-    means, actions = np.mean(returns, axis=0), Actions.of(env.action_space)
-    slack = 1e-3 * np.subtract(actions.high, actions.low).max(initial=0)
+        returns.append([total, play(other.act, seed)[0] if np.any(gaps[-length:]) else total])
+    means, slack = np.mean(returns, axis=0), np.zeros(actions.size)
+    slack[len(actions.counts) :] = _SLACK * 2 * actions.ranges.radius
     return {
         "score": float(means[1]),
         "original_score": float(means[0]),
-        "agreement": float(np.mean(np.less_equal(gaps, slack))),
+        "agreement": float(np.less_equal(gaps, slack).all(axis=1).mean()),
         "episodes": count,
     }

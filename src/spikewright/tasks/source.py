@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard, Union
 
 import numpy as np
 import tomli_w
@@ -21,7 +21,24 @@ from spikewright.tasks.samples import Rows, Samples, are_recordings
 if TYPE_CHECKING:
     import gymnasium
 
-Factory = Callable[..., "gymnasium.Env[Any, Any]"]
+AnyEnv = Union["gymnasium.Env[Any, Any]", "gymnasium.vector.VectorEnv[Any, Any, Any]"]
+Maker = Callable[..., AnyEnv]
+Factory = Union[Maker, AnyEnv]  # noqa: UP007 (`|` takes no name in quotes)
+"""A function that makes the environment, or the environment itself."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """The maker for an environment that the user has made, and will close."""
+
+    env: AnyEnv
+
+    def __call__(self) -> AnyEnv:
+        return self.env
+
+
+def is_factory(task: object) -> TypeGuard[Factory]:
+    return callable(task) or (hasattr(task, "reset") and hasattr(task, "step"))
 
 
 class Source(Settings):
@@ -76,22 +93,32 @@ class Source(Settings):
         is_id = not (self.from_factory or self.target)
         return recorded_arguments(_registered(self.task)) if is_id else {}
 
-    def maker(self, factory: Factory | None = None) -> Factory:
+    def maker(self, factory: Factory | None = None) -> Maker:
         """A function of no arguments that makes the environment, in this process or another."""
         from spikewright.tasks.arcade import maker_for, with_frame_skip
 
         if factory is not None:
+            if not callable(factory):
+                if self.from_factory and self.env:
+                    raise made_already()
+                return Given(factory)
             if self.from_factory:
                 return partial(factory, **self.env)
             return partial(with_frame_skip, factory, self.env)
         if self.from_factory:
             raise SpikewrightError(
-                f"the environment came from the Python function {self.task}; pass that function "
+                f"the environment came from the Python function or object {self.task}; pass that "
                 "again (`env=` to resume or evaluate), or name a registered id with --task"
             )
         # The checker only prints warnings, and what matters among them is an error here.
         spec = _registered(self.task)
         return partial(maker_for(spec), spec, **{"disable_env_checker": True, **self.env})
+
+
+def made_already() -> SpikewrightError:
+    return SpikewrightError(
+        "an environment that is already made takes no env_kwargs; pass a function that makes it"
+    )
 
 
 def is_storable(arguments: dict[str, Any]) -> bool:

@@ -17,6 +17,7 @@ from spikewright.engine.preprocessing import camera_for
 from spikewright.model.design import Design
 from spikewright.model.spaces import not_a_number
 from spikewright.tasks.episodes import unfit_reward
+from spikewright.tasks.masks import legal_or_all
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -25,7 +26,7 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Step(NamedTuple):
-    """What followed one decision in each environment."""
+    """What followed one decision in each environment. `frames` and `masks` have a row for all."""
 
     rewards: Floats
     terminated: Flags
@@ -41,6 +42,8 @@ class Step(NamedTuple):
 
     Such a step has no reward, and is `over`.
     """
+    masks: Flags | None
+    """Those that go with `frames`. Where an episode's end allows no choice, all count as legal."""
 
 
 class Rules(NamedTuple):
@@ -66,7 +69,7 @@ class Environments(ABC):
     def __init__(self, count: int, rules: Rules) -> None:
         self.count, self._rules = count, rules
         design = rules.design
-        self._observations: list[Any] = [None] * count
+        self._frames: NDArray[Any]
         if design.picture:
             self._frames = np.zeros((count, *design.frame_shape), np.uint8)
         else:
@@ -83,7 +86,7 @@ class Environments(ABC):
     def observations(self) -> list[Any]:
         """As each environment gave them."""
         self._catch_up()
-        return list(self._observations)
+        return self._each_observation()
 
     @property
     def frames(self) -> NDArray[Any]:
@@ -95,7 +98,7 @@ class Environments(ABC):
     def masks(self) -> Flags | None:
         """[environment, choice]: which are legal now, if the task has masks."""
         self._catch_up()
-        return None if self._masks is None else self._masks.copy()
+        return self._masks
 
     @property
     def ages(self) -> NDArray[np.int64]:
@@ -126,10 +129,9 @@ class Environments(ABC):
         actions, decisions = self._rules.design.actions, state["decisions"]
         if decisions.shape[1:] != (actions.size,) or not np.isfinite(decisions).all():
             raise ValueError("it holds actions that the task does not have")
-        if actions.counts:
-            choices = decisions - actions.starts
-            if ((choices < 0) | (choices >= actions.counts)).any():
-                raise ValueError("it holds actions that the task does not have")
+        choices = decisions[:, : len(actions.counts)] - actions.starts
+        if ((choices < 0) | (choices >= actions.counts)).any():
+            raise ValueError("it holds actions that the task does not have")
         self._restore(state)
         self.interrupt()
 
@@ -138,6 +140,9 @@ class Environments(ABC):
 
     @abstractmethod
     def _step(self, count: int) -> Step: ...
+
+    @abstractmethod
+    def _each_observation(self) -> list[Any]: ...
 
     @abstractmethod
     def _play_again(self) -> None:
@@ -165,6 +170,16 @@ class Environments(ABC):
         if frames.dtype.kind == "f" and np.isnan(frames).any():
             raise not_a_number(int(np.isnan(frames).any(axis=0).argmax()))
         return frames
+
+    def _legal(self, given: list[Any], ended: Flags | None = None) -> Flags | None:
+        """From each environment's mask as it gave it, if the task has masks."""
+        actions = self._rules.design.actions
+        if not actions.masked:
+            return None
+        rows = [actions.legal(True) if mask is None or mask is True else mask for mask in given]
+        for place in () if ended is None else np.flatnonzero(ended):
+            rows[place] = legal_or_all(actions, rows[place])
+        return actions.legal(rows, len(rows))
 
     def _require_finite(self, rewards: Floats, number: Callable[[int], int]) -> None:
         """`number` gives that of an environment's episode."""

@@ -16,7 +16,7 @@ from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule
 from spikewright.model.spaces import Actions, Observations
 from spikewright.tasks.behaviour import Behaviour
-from spikewright.tasks.scores import Result
+from spikewright.tasks.scores import Evaluation, Result
 from spikewright.tasks.side_by_side import Player
 from spikewright.tasks.source import Source
 from spikewright.tasks.stepping import Environments
@@ -161,6 +161,10 @@ class Task(ABC):
 
     @abstractmethod
     def test(self, agent: Population, episodes: int, seed: int) -> Result: ...
+
+    def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
+        """The same episodes, for a controller that is no agent."""
+        raise SpikewrightError(f"{self.source.task} has no episodes to play")
 
     @abstractmethod
     def watch(

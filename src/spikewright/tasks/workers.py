@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.network import Population
-from spikewright.tasks.episodes import Env, Episodes, make, play_population
+from spikewright.model.actions import Actions
+from spikewright.tasks.episodes import Env, Episodes, play_population
+from spikewright.tasks.opening import Opener, make
 from spikewright.tasks.random_play import fingerprint
-from spikewright.tasks.source import Factory, portable
+from spikewright.tasks.source import portable
 
 Job = tuple[Population, NDArray[np.int64]]
 
@@ -31,8 +33,8 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 class Workers:
     """Helpers are offered every job, and this process takes back each that none has begun."""
 
-    def __init__(self, env: Env, maker: Factory, helpers: int) -> None:
-        self._env, self._maker, self._helpers = env, maker, helpers
+    def __init__(self, opener: Opener, helpers: int) -> None:
+        self._opener, self._env, self._helpers = opener, opener.first, helpers
         self._pool: Any = None
         self._handshake: Future[bytes] = Future()
         self._seconds, self._ready, self._busy = 0.0, False, False
@@ -42,7 +44,7 @@ class Workers:
         own, self._busy = {}, True
         try:
             for number, job in enumerate(jobs):
-                if not shared and self._helpers_are_ready():
+                if not shared and self._helpers_are_ready(job[0].design.actions):
                     later = range(number + 1, len(jobs))
                     shared = {
                         other: self._pool.submit(_play_in_helper, *jobs[other]) for other in later
@@ -66,15 +68,18 @@ class Workers:
             self._pool.shutdown(kill_workers=self._busy or not self._handshake.done())
             self._pool = None
 
-    def _helpers_are_ready(self) -> bool:
+    def _helpers_are_ready(self, actions: Actions) -> bool:
         if self._ready or not self._helpers or self._seconds < _SERIAL_SECONDS:
             return self._ready
+        if self._pool is None and not self._opener.allows_others():
+            self._helpers = 0
+            return False
         try:
             if self._pool is None:
-                self._start()
+                self._start(actions)
             if self._handshake.done():
-                theirs, ours = self._handshake.result(), fingerprint(self._env)
-                if theirs != ours == fingerprint(self._env):
+                theirs, ours = self._handshake.result(), fingerprint(self._env, actions)
+                if theirs != ours == fingerprint(self._env, actions):
                     raise ValueError("it behaves differently there; set it up inside its factory")
                 self._ready = True
         except Exception as error:
@@ -85,16 +90,16 @@ class Workers:
             )
         return self._ready
 
-    def _start(self) -> None:
+    def _start(self, actions: Actions) -> None:
         # A factory may ask for an id that the user's script registered.
         specs = [portable(spec) for spec in gymnasium.registry.values()]
         self._pool = loky.ProcessPoolExecutor(
             self._helpers,
             initializer=_start_helper,
-            initargs=(os.getpid(), cloudpickle.dumps((self._maker, specs))),
+            initargs=(os.getpid(), cloudpickle.dumps((self._opener.maker, specs))),
             env=ONE_THREAD,
         )
-        self._handshake = self._pool.submit(_helper_fingerprint)
+        self._handshake = self._pool.submit(_helper_fingerprint, actions)
 
 
 _helper_setup = b""
@@ -131,8 +136,8 @@ def _helper_env() -> Env:
     return env
 
 
-def _helper_fingerprint() -> bytes:
-    return fingerprint(_helper_env())
+def _helper_fingerprint(actions: Actions) -> bytes:
+    return fingerprint(_helper_env(), actions)
 
 
 def _play_in_helper(population: Population, seeds: NDArray[np.int64]) -> Episodes:

@@ -10,10 +10,8 @@ import numpy as np
 from spikewright.agents.activity import with_activity
 from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
-from spikewright.core.seeds import episode_seeds, stream
+from spikewright.core.seeds import stream
 from spikewright.core.storage import Arrays
-from spikewright.tasks.episodes import play_episode
-from spikewright.tasks.side_by_side import Player
 from spikewright.training import tensorboard
 from spikewright.training.budget import Deadline, remainder
 from spikewright.training.methods.base import Adopting, Paced, Round, Taught
@@ -200,16 +198,9 @@ class Loop:
         test = self.task.test(self._finish().population, self.method.test_episodes, self.seed)
         scores = {"score": test.score, **test.details}
         if isinstance(self.trainer, Taught):
-            scores["teacher_score"] = self._score_of(self.trainer.baseline())
+            teacher, episodes = self.trainer.baseline(), self.method.test_episodes
+            scores["teacher_score"] = self.task.test_player(teacher, episodes, self.seed).score
         self.progress = self.progress.model_copy(update=scores)
-
-    def _score_of(self, player: Player) -> float:
-        """On the champion's test episodes."""
-        (env,), returns = self.task.copies(1), []
-        for seed in episode_seeds(self.seed, "test", self.method.test_episodes).tolist():
-            player.reset(seed)
-            returns.append(play_episode(env, player.act, seed, self.task.limit)[0])
-        return float(np.mean(returns))
 
     def _finish(self) -> Agent:
         champion = self._calibrate()

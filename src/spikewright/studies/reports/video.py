@@ -76,8 +76,8 @@ def watch(
         with closing(ffmpeg.write_frames(str(draft.absolute()), SIZE, **options)) as writer:
             writer.send(None)
 
-            def act(observation: Any) -> Any:
-                record = controller.record([observation])
+            def act(observation: Any, mask: Any = None) -> Any:
+                record = controller.record([observation], [mask])
                 action = record.actions[0]
                 scene = task.env.render() if task.env.render_mode == "rgb_array" else None
                 spikes = Decision.of(agent.network, record).groups
@@ -85,7 +85,8 @@ def watch(
                 return action
 
             controller.reset(episode)
-            score, length = play_episode(task.env, act, episode, min(chosen.steps, task.limit))
+            limit = min(chosen.steps, task.limit)
+            score, length = play_episode(task.env, act, episode, limit, agent.design.actions.masked)
         if not draft.exists() or not draft.stat().st_size:
             raise SpikewrightError(f"ffmpeg could not write {file}; check the folder and the disk")
     return Video(file.absolute(), score, length)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.storage import Arrays
-from spikewright.training.methods.dqn.settings import DQNSettings
+from spikewright.model.masks import Legal
+from spikewright.training.methods.dqn.schedule import Schedule
 
 Choices = NDArray[np.int64]
 
@@ -19,24 +20,27 @@ _SEARCHING_EPSILON = 0.5
 
 
 class Explorer:
-    def __init__(self, settings: DQNSettings, actions: int, environments: int) -> None:
-        self._settings, self._actions = settings, actions
+    def __init__(self, schedule: Schedule, max_hold: int, actions: int, environments: int) -> None:
+        self._schedule, self._max_hold, self._actions = schedule, max_hold, actions
         self._held = np.zeros((2, environments), np.int64)  # An action, and for how long.
         self._returns: list[float] = []
 
-    def epsilon(self, steps: int) -> float:
-        settings = self._settings
-        if steps < settings.warm_up + settings.update_every:
-            return 1.0
-        fallen = min(1.0, steps / max(1.0, settings.exploration * settings.steps))
-        least = _SEARCHING_EPSILON if self._is_searching(steps) else 0.0
-        return max(1 - fallen * (1 - settings.final_epsilon), least)
+    @property
+    def epsilon(self) -> float:
+        return max(self._schedule.epsilon, _SEARCHING_EPSILON if self._is_searching else 0.0)
 
-    def choose(self, steps: int, best: Callable[[], Choices], rng: np.random.Generator) -> Choices:
+    def choose(
+        self, best: Callable[[], Choices], legal: Legal | None, rng: np.random.Generator
+    ) -> Choices:
+        """`legal` is [environment, action], if the task has masks."""
         action, left = self._held
-        longest = self._settings.max_hold if self._is_searching(steps) else 1
-        for place in np.flatnonzero((left == 0) & (rng.random(len(left)) < self.epsilon(steps))):
-            action[place], left[place] = rng.integers(self._actions), min(rng.zipf(2), longest)
+        if legal is not None:
+            left *= legal[np.arange(len(action)), action]
+        longest = self._max_hold if self._is_searching else 1
+        for place in np.flatnonzero((left == 0) & (rng.random(len(left)) < self.epsilon)):
+            options = range(self._actions) if legal is None else np.flatnonzero(legal[place])
+            action[place] = options[rng.integers(len(options))]
+            left[place] = min(rng.zipf(2), longest)
         choices = action.copy() if left.all() else np.where(left, action, best())
         left -= left > 0
         return choices
@@ -54,10 +58,7 @@ class Explorer:
         self._held[:], self._returns = state["held"], state["returns"].tolist()
         self._held[0] %= self._actions
 
-    def _is_searching(self, steps: int) -> bool:
-        settings = self._settings
-        return (
-            settings.max_hold > 1
-            and len(self._returns) <= _NEW_RETURNS
-            and 2 * steps < settings.steps
-        )
+    @property
+    def _is_searching(self) -> bool:
+        all_earn_the_same = len(self._returns) <= _NEW_RETURNS
+        return self._max_hold > 1 and all_earn_the_same and self._schedule.is_early

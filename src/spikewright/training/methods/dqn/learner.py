@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewright.core.storage import Arrays
+from spikewright.model.masks import Legal, among_legal
 from spikewright.model.scaling import Scaling
 from spikewright.nn import SpikingQNetwork
 from spikewright.nn.layers import SpikingLayer
@@ -85,39 +86,74 @@ class Learner:
             self._state[part].copy_(torch.from_numpy(values))
 
     @torch.inference_mode()
-    def best_actions(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
-        values = self.online(self.observations(slots), self.generator)
-        return values.cpu().numpy().argmax(axis=1)  # type: ignore[no-any-return]
+    def best_actions(
+        self, slots: NDArray[np.int64], legal: Legal | None = None
+    ) -> NDArray[np.int64]:
+        values = self.online(self.observations(slots), self.generator).cpu().numpy()
+        return among_legal(values, legal).argmax(axis=1)  # type: ignore[no-any-return]
 
     def update(self, batch: Batch, learning_rate: float, advantage: float = 0.0) -> None:
         """`advantage` is the present strength of advantage learning."""
         self._rate.fill_(learning_rate)
         self._advantage.fill_(advantage)
-        stacks, outcomes = self.observations(batch.slots).unbind(), map(torch.from_numpy, batch[1:])
+        masks = [] if self.replay.legal is None else [self.replay.legal[batch.slots[..., -1]]]
+        stacks = self.observations(batch.slots).unbind()
+        outcomes = map(torch.from_numpy, [*batch[1:], *masks])
         if self.graph:
             self.graph.run(self.learn, [*stacks, *outcomes])
         else:
             self.learn(*stacks, *(each.to(self.device) for each in outcomes))
 
     def learn(
-        self, states: Tensor, later: Tensor, actions: Tensor, returns: Tensor, discounts: Tensor
+        self,
+        states: Tensor,
+        later: Tensor,
+        actions: Tensor,
+        returns: Tensor,
+        discounts: Tensor,
+        legal: Tensor | None = None,
     ) -> None:
-        """One update. A graph replays it, so nothing here may read a tensor on the host."""
+        """One update. A graph replays it, so nothing here may read a tensor on the host.
+
+        `legal` is [state or later state, sample, action].
+        """
+
+        def choosable(values: Tensor, state: int) -> Tensor:
+            return values if legal is None else values.where(legal[state], -torch.inf)
+
         with torch.no_grad():
-            values = self.target(later, self.generator)
+            values = choosable(self.target(later, self.generator), 1)
             if self.settings.double:
-                chosen = self.online(later, self.generator).argmax(dim=1, keepdim=True)
+                chosen = choosable(self.online(later, self.generator), 1).argmax(1, keepdim=True)
                 values = values.gather(1, chosen)
             targets = torch.addcmul(returns, discounts, values.amax(dim=1))
         values = self.online(states, self.generator)
         estimates = values.gather(1, actions[:, None])[:, 0]
         if self.settings.advantage_learning:
-            targets -= self._advantage * (values.detach().amax(dim=1) - estimates.detach())
+            best = choosable(values.detach(), 0).amax(dim=1)
+            targets -= self._advantage * (best - estimates.detach())
         loss = functional.huber_loss(estimates, targets)
         gradient = flat_gradient(loss, self._parameters)
         state, limit = self._state, self.settings.max_gradient_norm
         norm = adam_step(state["online"], gradient, state, self._rate, limit, self._scales)
         self._totals += torch.stack([loss.detach(), norm])
+
+    @torch.no_grad()
+    def adopt(self, trained: SpikingQNetwork) -> None:
+        """Give every network the weights of one with the same layers, and no dueling head."""
+        self.online.layers.load_state_dict(trained.layers.state_dict())
+        pairs = zip(self.online.readout.parameters(), trained.readout.parameters(), strict=True)
+        for ours, theirs in pairs:
+            value = [theirs.mean(dim=0, keepdim=True)] * self.online.dueling
+            ours.copy_(torch.cat([theirs, *value]))
+        self.blend(1.0)
+        self.copy_to_target()
+
+    @torch.no_grad()
+    def scale_values(self, factor: float) -> None:
+        for network in (self.online, self.target, self.average):
+            for parameter in network.readout.parameters():
+                parameter.mul_(factor)
 
     def blend(self, share: float) -> None:
         self._state["average"].lerp_(self._state["online"], share)

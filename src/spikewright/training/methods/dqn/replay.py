@@ -30,23 +30,30 @@ class Batch(NamedTuple):
 
 
 class Replay:
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike, stack: int) -> None:
-        self.entry_bytes = math.prod(shape) * np.dtype(dtype).itemsize + _TRANSITION.itemsize + 8
+    def __init__(
+        self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike, stack: int, masked: int = 0
+    ) -> None:
+        """`masked` is the number of actions, if each frame has a mask for them."""
+        frame_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        self.entry_bytes = frame_bytes + masked + _TRANSITION.itemsize + 8
         self.claim = reserve(
             f"a replay of {capacity:,} steps",
             capacity * self.entry_bytes,
             lambda free: f"set replay to {int(0.8 * free / self.entry_bytes):,} or less",
         )
         self.frames = np.zeros((capacity, *shape), dtype)
+        self.legal = np.zeros((capacity, masked), bool) if masked else None
         self._transitions, self._following = (
             np.zeros(capacity, _TRANSITION),
             np.zeros(capacity, np.int64),
         )
         self.stack, self.end = stack, 0
+        self._oldest = 0
+        """That has been stored here. The replay of a shorter run may have forgotten some."""
 
     @property
     def first(self) -> int:
-        return max(0, self.end - len(self.frames))
+        return max(self._oldest, self.end - len(self.frames))
 
     def shrink_claim(self) -> None:
         """Claim only what is still empty, as the system itself counts the rest."""
@@ -60,12 +67,15 @@ class Replay:
         action: int = 0,
         reward: float = 0.0,
         terminal: bool = False,
+        legal: NDArray[np.bool_] | None = None,
     ) -> int:
         """Store an arrival, by default an episode's first, and return its number."""
         number, capacity = self.end, len(self.frames)
         slot, self.end = number % capacity, number + 1
         self.frames[slot], self._transitions[slot] = frame, (previous, reward, action, terminal)
         self._following[slot] = NOTHING
+        if self.legal is not None:
+            self.legal[slot] = legal
         if previous != NOTHING:
             self._following[previous % capacity] = number
         return number
@@ -94,6 +104,12 @@ class Replay:
             filled = _fill(*tables, candidates, n_step, gamma, reward_scale, filled, *batch)
         return batch
 
+    def held_frames(self) -> NDArray[Any]:
+        """In any order."""
+        if self.first > 0 and self.end - self.first < len(self.frames):
+            return self.frames.take(np.arange(self.first, self.end), axis=0, mode="wrap")
+        return self.frames[: self.end]
+
     def rewards(self) -> NDArray[np.float32]:
         return self._transitions["reward"][: self.end]
 
@@ -103,7 +119,8 @@ class Replay:
     def read(self, first: int, end: int) -> Arrays:
         slots = np.arange(first, end) % len(self.frames)
         transitions = {name: self._transitions[name][slots] for name in _TRANSITION.names or ()}
-        return {"frames": self.frames[slots], **transitions}
+        masks = {} if self.legal is None else {"legal": self.legal[slots]}
+        return {"frames": self.frames[slots], **transitions, **masks}
 
     def write(self, first: int, arrays: Arrays) -> None:
         """Put back what `read` gave, in the same order."""
@@ -111,10 +128,14 @@ class Replay:
         numbers = np.arange(first, first + len(previous))
         if len(numbers) > capacity or ((previous < NOTHING) | (previous >= numbers)).any():
             raise ValueError("its entries do not follow one another")
+        if not self.end:
+            self._oldest = first
         slots, self.end = numbers % capacity, first + len(numbers)
         self.frames[slots], self._following[slots] = arrays["frames"], NOTHING
         for name in _TRANSITION.names or ():
             self._transitions[name][slots] = arrays[name]
+        if self.legal is not None:
+            self.legal[slots] = arrays["legal"]
         linked = previous >= self.first
         self._following[previous[linked] % capacity] = numbers[linked]
 

@@ -2,23 +2,27 @@
 
 import math
 import re
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator, model_validator
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.decoders import Decoder
+from spikewright.model.decoders import Decoder, Greedy
 from spikewright.model.design import MAX_WINDOW, Design
 from spikewright.model.encoders import Bernoulli, Direct, Encoder
-from spikewright.model.layers import MAX_LAYERS
+from spikewright.model.layers import MAX_LAYERS, Convolution
 from spikewright.model.neurons import Neuron
 from spikewright.model.pictures import IMAGE_RULE, Frames, FrameSize, FrameStack
 from spikewright.model.spaces import Actions, Observations
 from spikewright.training.methods.gradient.settings import GradientSettings
 
+if TYPE_CHECKING:
+    from spikewright.agents.agent import Agent
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
 
+WARM_UP_PARTS = 20  # By default, random play takes one of this many parts of a run.
 _BLOCKS = 100
 _RANDOM_INPUT_WINDOW = 20  # A few random spikes say too little about a level.
 _IMAGES = {
@@ -74,6 +78,7 @@ _RANGES = {
 class DQNSettings(GradientSettings):
     unit: ClassVar[str] = "block"
     measure: ClassVar[str] = "return"
+    counted_by: ClassVar[str | None] = "steps"
     screens_candidates: ClassVar[bool] = True
 
     window: int = Field(8, ge=1, le=MAX_WINDOW)
@@ -176,6 +181,26 @@ class DQNSettings(GradientSettings):
     def defaults_with(cls, encoder: type[Encoder]) -> dict[str, Any]:
         return {"window": _RANDOM_INPUT_WINDOW} if issubclass(encoder, Bernoulli) else {}
 
+    @classmethod
+    def defaults_from(cls, agent: "Agent") -> dict[str, Any]:
+        design, layers = agent.design, agent.network.layers
+        if not isinstance(design.decoder, Greedy) or design.carry_state or design.has_receptors:
+            raise SpikewrightError(
+                "dqn can start only from an agent that has Q-values, as its own have; "
+                "choose another method, or leave out --init"
+            )
+        convolutions = [each for each in layers if isinstance(each, Convolution)]
+        draft = super().defaults_from(agent)
+        draft["decoder"] = design.decoder.model_copy(update={"calibration": None})
+        draft["method"] |= {
+            "convolutions": [(len(e.weights), e.weights.shape[-1], e.stride) for e in convolutions],
+            "hidden": [each.size for each in layers[len(convolutions) : -1]],
+            "frame_stack": design.frames.stack,
+            "frame_size": design.frames.size,
+            "grayscale": design.frames.grayscale,
+        }
+        return draft
+
     def design(
         self,
         observations: Observations,
@@ -185,12 +210,12 @@ class DQNSettings(GradientSettings):
         decoder: Decoder,
     ) -> Design:
         if actions.kind != "discrete":
-            advice = (
-                "wrap them in DiscretizeAction" if observations.picture else "use --method neat"
-            )
             raise SpikewrightError(
-                f"dqn needs discrete actions, and these are continuous; {advice}"
+                f"dqn needs discrete actions, and these are {actions.kind}; use --method ppo"
+                + ", or wrap them in DiscretizeAction" * (actions.kind == "continuous")
             )
+        if not isinstance(decoder, Greedy):
+            raise SpikewrightError(f"dqn cannot use the decoder {decoder.name!r}; use greedy")
         if self.convolutions and observations.picture is None:
             raise SpikewrightError(f"convolutions need an image, which is {IMAGE_RULE}")
         if self.carry_state:
@@ -215,7 +240,9 @@ class DQNSettings(GradientSettings):
     def warm_up(self) -> int:
         """`learning_starts`, or its default."""
         if self.learning_starts is None:
-            return min(max(self.steps // 20, min(self.steps // 2, 500)), self.longest_warm_up)
+            return min(
+                max(self.steps // WARM_UP_PARTS, min(self.steps // 2, 500)), self.longest_warm_up
+            )
         return self.learning_starts
 
     @property

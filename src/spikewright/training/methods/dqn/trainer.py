@@ -3,6 +3,7 @@
 import math
 import threading
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from spikewright.model.design import Design
 from spikewright.model.encoders import Bernoulli, Direct, LayerInput
 from spikewright.model.layers import as_image
 from spikewright.model.scaling import Scaling, spanning_scaling
-from spikewright.nn import SpikingConv2d, SpikingQNetwork
+from spikewright.nn import SpikingConv2d, SpikingQNetwork, network_of
 from spikewright.tasks.task import Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.dqn.actors import Actors
@@ -34,6 +35,7 @@ from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.memory import reserve
 from spikewright.training.methods.dqn.placement import choose_device
 from spikewright.training.methods.dqn.replay import Replay
+from spikewright.training.methods.dqn.schedule import Schedule
 from spikewright.training.methods.dqn.settings import DQNSettings
 from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.gradient.rates import hold_rates
@@ -51,7 +53,7 @@ _this_thread = threading.local()
 class QLearning:
     def __init__(self, settings: DQNSettings, design: Design, task: Task, seed: int) -> None:
         self.settings, self.design, self.task, self.seed = settings, design, task, seed
-        self.steps, self.updates, self.reward_scale = 0, 0, 1.0
+        self.schedule, self.updates, self.reward_scale = Schedule(settings), 0, 1.0
         self.mean_advantage = 0.0
         """The strength of advantage learning, averaged as the agent's weights are."""
         # A notebook keeps an interrupted run in its traceback, but a thread trains one at a time.
@@ -63,18 +65,44 @@ class QLearning:
         saved.require_design(design)
         device, gpu = choose_device(settings, design)
         self.journal = Replay(
-            self._capacity(), design.frame_shape, design.frame_type, design.frames.stack
+            self._capacity(),
+            design.frame_shape,
+            design.frame_type,
+            design.frames.stack,
+            design.actions.joint * design.actions.masked,
         )
-        self.scaling = Scaling(np.zeros(0), np.zeros(0)) if design.picture else self._scaling()
+        scaling = Scaling(np.zeros(0), np.zeros(0)) if design.picture else self._scaling()
         self._claim = gpu or self._reserve_update(saved)
         _this_thread.claims = weakref.WeakSet([self._claim, self.journal.claim])
         self.learner = Learner(settings, network, self.journal, device)
-        self.actors = Actors(settings, design, self.scaling, task, self.journal, seed)
-        self.explorer = Explorer(settings, design.actions.joint, self.actors.environments.count)
+        self.actors = Actors(settings, design, scaling, task, self.journal, seed)
+        self.explorer = Explorer(
+            self.schedule, settings.max_hold, design.actions.joint, self.actors.environments.count
+        )
         self._monitor = LayerMonitor(settings.calibrate)
 
+    def adopt(self, agent: Agent) -> None:
+        trained: Any = network_of(agent)
+        codings = [
+            each.model_copy(update={"decoder": None}) for each in (agent.design, self.design)
+        ]
+        layouts = [_layout(each.export()) for each in (trained, self.learner.online)]
+        if codings[0] != codings[1] or layouts[0] != layouts[1]:
+            raise SpikewrightError(
+                "the settings give another network than that of the starting agent; "
+                "leave out those of its neuron, encoder, window, frames and layers"
+            )
+        self.learner.adopt(trained)
+        self.actors.scaling = agent.scaling
+        self.mean_advantage = trained.advantage_learning
+        self.schedule.inherit(trained.advantage_learning)
+
+    def pace(self, share: float) -> None:
+        self.schedule.pace(share)
+
     def advance(self) -> Round:
-        settings, began, updates = self.settings, self.steps, self.updates
+        settings, schedule = self.settings, self.schedule
+        began, updates = schedule.steps, self.updates
         block = began // settings.block
         rng = stream(self.seed, "learning", block)
         end = min((block + 1) * settings.block, settings.steps)
@@ -84,23 +112,24 @@ class QLearning:
             self._follow_features()
         self.actors.begin_block()
         with training_mode():
-            while self.steps < end:
-                returns += self._play(self.actors.environments.fit(end - self.steps), rng)
-                while self.updates < (self.steps - settings.warm_up) // settings.update_every:
+            while schedule.steps < end:
+                returns += self._play(self.actors.environments.fit(end - schedule.steps), rng)
+                while self.updates < schedule.updates:
                     self._update(rng)
-            metrics = {"epsilon": self.explorer.epsilon(self.steps), "updates": self.updates}
+            metrics = {"epsilon": self.explorer.epsilon, "updates": self.updates}
             if self.updates > updates:
                 metrics |= self._check_health(self.updates - updates, rng)
         self.journal.shrink_claim()
         if self.updates:
             self._claim.change(self._claim.use._replace(memory=0))
         mean = float(np.mean(returns)) if returns else None
-        return Round(self.steps - began, len(returns), mean, metrics, untrained=not self.updates)
+        untrained = not (self.updates or schedule.is_inherited)
+        return Round(schedule.steps - began, len(returns), mean, metrics, untrained)
 
     def agent(self) -> Agent:
         with training_mode():
             network = self.learner.average.export(1 / self.reward_scale)
-        scaling, source = self.scaling.then(self.learner.scaling), self.task.source
+        scaling, source = self.actors.scaling.then(self.learner.scaling), self.task.source
         calibration = Calibration(advantage_learning=self.mean_advantage)
         return Agent(self.design, scaling, network, source).calibrated(calibration)
 
@@ -108,42 +137,58 @@ class QLearning:
         return 0.0
 
     def state(self) -> Arrays:
-        counts = {"steps": self.steps, "updates": self.updates, "reward_scale": self.reward_scale}
-        parts = {
-            "learner": self.learner.state(),
-            "actors": self.actors.state(),
-            "explorer": self.explorer.state(),
-        }
-        rest = {"format": _FORMAT, "advantage": self.mean_advantage, "scaling": self.scaling}
-        return flatten({**counts, **parts, **rest})
+        return flatten(
+            {
+                "format": _FORMAT,
+                "steps": self.schedule.steps,
+                "warm_up": self.schedule.warm_up,
+                "updates": self.updates,
+                "reward_scale": self.reward_scale,
+                "advantage": self.mean_advantage,
+                "scaling": self.actors.scaling,
+                "learner": self.learner.state(),
+                "actors": self.actors.state(),
+                "explorer": self.explorer.state(),
+            }
+        )
 
     def restore(self, state: Arrays) -> None:
-        if "format" not in state:
-            advantage = self._advantage(int(state["steps"]))
-            state = state | flatten({"format": 1, "advantage": advantage})
-        if "actors.lengths" in state:
-            saved = unflatten(state)
-            state = flatten(saved | {"actors": self.actors.upgraded(saved["actors"])})
+        """The run may have had fewer `steps` until now."""
+        if "warm_up" not in state:
+            state = self._upgraded(state)
         require_like(state, self.state(), resizable=("actors.decisions", "explorer.returns"))
         if not all(np.isfinite(array).all() for array in state.values()):
             raise ValueError("some of its numbers are not finite")
-        saved, settings = unflatten(state), self.settings
-        self.steps, self.updates = int(saved["steps"]), int(saved["updates"])
-        self.reward_scale, self.scaling = float(saved["reward_scale"]), Scaling(**saved["scaling"])
+        saved, schedule, replay = unflatten(state), self.schedule, self.journal
+        schedule.steps, schedule.warm_up = int(saved["steps"]), int(saved["warm_up"])
+        self.updates, self.reward_scale = int(saved["updates"]), float(saved["reward_scale"])
         self.mean_advantage = float(saved["advantage"])
-        updates = max(0, (self.steps - settings.warm_up) // settings.update_every)
-        is_midway = 0 < self.steps < settings.steps and self.updates == updates
-        if not (is_midway and self.reward_scale > 0 and 0 <= self.mean_advantage < 1):
+        is_midway = 0 < schedule.steps < self.settings.steps and schedule.warm_up >= 0
+        is_sound = self.reward_scale > 0 and 0 <= self.mean_advantage < 1
+        if not (is_midway and is_sound and self.updates == schedule.updates):
             raise ValueError("its counts are out of range")
+        if replay.end - replay.first < min(replay.end, len(replay.frames), schedule.steps):
+            raise ValueError("its journal lacks the oldest entries")
         self.explorer.restore(saved["explorer"])
         self.learner.restore(saved["learner"], in_units=int(saved["format"]) == 1)
-        self.actors.restore(saved["actors"], self.scaling)
+        self.actors.scaling = Scaling(**saved["scaling"])
+        self.actors.restore(saved["actors"])
+
+    def _upgraded(self, state: Arrays) -> Arrays:
+        """From format 1 or 2."""
+        saved, schedule = unflatten(state), Schedule(self.settings)
+        schedule.steps, updates = int(saved["steps"]), int(saved["updates"])
+        if updates != schedule.updates:  # The warm-up followed from a smaller budget.
+            schedule.warm_up = schedule.steps - updates * self.settings.update_every
+        added = {"format": 1, "advantage": schedule.advantage, "warm_up": schedule.warm_up}
+        return flatten(added | saved | {"actors": self.actors.upgraded(saved["actors"])})
 
     def _play(self, count: int, rng: np.random.Generator) -> list[float]:
         """One step in each of `count` environments."""
-        slots = self.actors.states()
-        choices = self.explorer.choose(self.steps, lambda: self.learner.best_actions(slots), rng)
-        self.steps += count
+        slots, legal = self.actors.states(), self.actors.legal()
+        best = partial(self.learner.best_actions, slots, legal)
+        choices = self.explorer.choose(best, legal, rng)
+        self.schedule.steps += count
         returns = self.actors.step(choices[:count])
         self.explorer.observe(returns)
         return returns
@@ -157,19 +202,13 @@ class QLearning:
         batch = self.journal.sample(
             settings.batch_size, settings.n_step, settings.gamma, self.reward_scale, rng
         )
-        done = self.steps / settings.steps
-        rate = settings.learning_rate * (1 - done * (1 - settings.final_learning_rate))
-        strength = self._advantage(self.steps)
-        self.learner.update(batch, rate, strength)
+        strength = self.schedule.advantage
+        self.learner.update(batch, self.schedule.learning_rate, strength)
         self.updates += 1
         # Early on, the average spans a tenth of the updates so far.
         share = max(1 / settings.averaging, 10 / (9 + self.updates))
         self.learner.blend(share)
         self.mean_advantage += share * (strength - self.mean_advantage)
-
-    def _advantage(self, steps: int) -> float:
-        """Advantage learning's strength. It steadies a good policy, but locks in a first guess."""
-        return self.settings.advantage_learning * min(1.0, 2 * (steps / self.settings.steps))
 
     def _prepare(self, rng: np.random.Generator) -> None:
         """Fit the first weights and the unit of reward to what random play has shown."""
@@ -177,7 +216,9 @@ class QLearning:
         if settings.scale_rewards and sizes.any():
             self.reward_scale = 2.0 ** -round(math.log2(sizes[sizes > 0].mean()))
         self._follow_features()
-        if settings.calibrate:
+        if self.schedule.is_inherited:
+            self.learner.scale_values(self.reward_scale)
+        elif settings.calibrate:
             seen = self._seen(
                 _CALIBRATED_IMAGES if self.design.picture else _CALIBRATED_VECTORS, rng
             )
@@ -189,7 +230,9 @@ class QLearning:
 
     def _follow_features(self) -> None:
         """Standardise anew, since a better policy reaches states that random play never did."""
-        encoder, seen = self.design.encoder, self.journal.frames[: self.journal.end]
+        if self.schedule.is_inherited:
+            return  # Its weights were made for the scaling that it has.
+        encoder, seen = self.design.encoder, self.journal.held_frames()
         if seen.ndim == 2 and isinstance(encoder, Direct) and encoder.scaling == "learned":
             self.learner.scaling = spanning_scaling(seen[:: 1 + seen.size // _STANDARDISED_VALUES])
 
@@ -199,9 +242,9 @@ class QLearning:
         network, settings = self.learner.online, self.settings
         reward = max(1.0, float(np.abs(self.journal.rewards()).max()) * self.reward_scale)
         horizon = min(self.task.limit, 1 / max(1 - settings.gamma, 1e-9))
-        require_stable(network, loss, norm, reward * horizon, self.steps)
+        require_stable(network, loss, norm, reward * horizon, self.schedule.steps)
         rates = network.signed_rates(self._seen(settings.batch_size, rng), self.learner.generator)
-        layers = self._monitor.describe(network, rates, self.steps)
+        layers = self._monitor.describe(network, rates, self.schedule.steps)
         if settings.calibrate:
             hold_rates(network.layers, rates, self.settings.firing_band, _RATE_STEP)
         return {"loss": loss, "gradient_norm": norm, "layers": layers}
@@ -259,3 +302,7 @@ class QLearning:
             )
         network.threads = self.task.threads
         return network
+
+
+def _layout(network: Network) -> list[tuple[int, ...]]:
+    return [(*each.weights.shape, *each.output_shape) for each in network.layers]
