@@ -156,6 +156,18 @@ def test_an_agent_takes_its_own_choice_if_legal_and_never_an_illegal_one(space, 
             assert_array_equal(taken + firsts, chosen[row])
 
 
+def test_a_mask_may_be_nested_as_gymnasium_nests_it():
+    actions = Actions.of(spaces.Tuple([spaces.Discrete(2), GEARS]))
+    mask = np.int8([0, 1]), {"gear": np.int8([1, 0, 1]), "amount": None}
+    assert actions.legal(mask).tolist() == [0, 1, 1, 0, 1]
+    gathered = np.empty(2, object)
+    gathered[0] = gathered[1] = mask
+    for rows in (gathered, [mask, mask]):
+        assert actions.legal(rows, 2).tolist() == [[0, 1, 1, 0, 1]] * 2
+    with pytest.raises(sw.SpikewrightError, match="no legal action for entry 1 in row 1"):
+        actions.legal([mask, [1, 1, 0, 0, 0]], 2)
+
+
 def test_random_actions_are_legal_and_fair():
     actions, rng = Actions.of(GEARS), np.random.default_rng(0)
     gears = [actions.sample(rng, [1, 0, 1])[0] for _ in range(600)]

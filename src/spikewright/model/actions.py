@@ -4,7 +4,7 @@ A decision is a vector of float64: the discrete entries first, and then the numb
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -248,12 +248,8 @@ class Actions(Settings):
 
     def legal(self, mask: Any, batch: int | None = None) -> Legal:
         """A flag for each choice, [..., sum(counts)], from a mask as an environment gives it."""
-        if isinstance(mask, Mapping):
-            try:
-                mask = tuple(follow(part.path, mask) for part in self.leaves if part.discrete)
-            except (LookupError, TypeError) as error:
-                raise SpikewrightError(f"the mask lacks the action's entry {error}") from None
-        return read_mask(mask, self.counts, batch)
+        paths = [part.path for part in self.parts if part.discrete]
+        return read_mask(mask, self.counts, paths, batch)
 
     def legal_combinations(self, legal: Legal) -> Legal:
         """[..., joint], in the order of `listed`."""

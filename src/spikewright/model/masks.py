@@ -1,5 +1,6 @@
 """Action masks: which choices are legal in one decision."""
 
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -7,21 +8,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.model.parts import Path, follow
 
 Legal = NDArray[np.bool_]
 """[..., choice], with the choices of all discrete entries end to end."""
 
 
-def read_mask(mask: Any, counts: tuple[int, ...], batch: int | None = None) -> Legal:
-    """From flags, a tuple of them for each entry, a list of either for each row, or True."""
+def read_mask(
+    mask: Any, counts: tuple[int, ...], paths: Sequence[Path], batch: int | None
+) -> Legal:
+    """From flags, tuples or dicts of them, a list of those for each row, or True.
+
+    `paths` lead to the discrete parts of a Dict or a Tuple.
+    """
     if not counts:
         raise SpikewrightError("this action has no choices to mask; leave the mask out")
     shape = (batch, sum(counts)) if batch else (sum(counts),)
     if mask is True:
         return np.ones(shape, bool)
     try:
-        flags = _joined(mask, bool(batch))
-    except (TypeError, ValueError):
+        flags = _joined(mask, paths, bool(batch))
+    except (LookupError, TypeError, ValueError):
         flags = np.zeros(0)
     is_numeric = flags.shape == shape and flags.dtype.kind in "biuf"
     if not is_numeric or ((legal := flags.astype(bool)) != flags).any():
@@ -48,11 +55,17 @@ def among_legal(scores: NDArray[Any], legal: Legal | None) -> NDArray[Any]:
     return np.where(legal, np.maximum(scores, np.finfo(scores.dtype).min), -np.inf)
 
 
-def _joined(mask: Any, has_rows: bool) -> NDArray[Any]:
+def _joined(mask: Any, paths: Sequence[Path], has_rows: bool) -> NDArray[Any]:
+    if paths and _has_keys(mask):
+        mask = tuple(follow(path, mask) for path in paths)
     if isinstance(mask, tuple) or (isinstance(mask, list) and not has_rows):
-        pieces = [_joined(each, has_rows) for each in mask if each is not None]
+        pieces = [_joined(each, (), has_rows) for each in mask if each is not None]
         return np.concatenate(pieces, axis=-1)
     # A vector environment gathers tuples in an array of objects.
     if has_rows and (isinstance(mask, list) or np.asarray(mask).dtype == object):
-        return np.array([_joined(row, False) for row in mask])
+        return np.array([_joined(row, paths, False) for row in mask])
     return np.atleast_1d(mask)
+
+
+def _has_keys(mask: Any) -> bool:
+    return isinstance(mask, Mapping) or (isinstance(mask, tuple) and any(map(_has_keys, mask)))
