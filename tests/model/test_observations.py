@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
+from toys import Quiz, interrupt
 
 import spikewright as sw
 from spikewright.engine.preprocessing import camera_for
@@ -96,6 +97,34 @@ def test_an_unbounded_feature_beside_an_image_gets_its_range_from_examples():
     space = spaces.Tuple([CAMERA, spaces.Box(-INF, INF, (2,))])
     examples = [(CAMERA.sample(), np.float32([speed, 7])) for speed in (100, 104, 110)]
     assert design_for(space, examples).picture.beside == ((85, 125), (0, 14))
+
+
+@pytest.mark.filterwarnings("ignore:the environment does not repeat")
+def test_a_run_keeps_the_ranges_that_it_measured(tmp_path):
+    space = spaces.Dict(depth=spaces.Box(0, INF, (48, 48)), speed=spaces.Box(-INF, INF, (1,)))
+    noise = np.random.default_rng(0)  # As in a real camera, no seed repeats it.
+
+    def rig():
+        def draw(_):
+            return {"depth": noise.uniform(2, 6, (48, 48)), "speed": noise.uniform(9, 11, 1)}
+
+        return Quiz(space, spaces.Discrete(2), lambda *_: 1, draw)
+
+    layers = {"convolutions": [(4, 8, 8)], "hidden": 8, "window": 2, "frame_stack": 2}
+    counts = {"steps": 160, "block_steps": 40, "learning_starts": 20, "batch_size": 8}
+    method = sw.DQN(validation_episodes=1, validate_every=1, test_episodes=1, **layers, **counts)
+    options = {"threads": 1, "progress": False}
+    with pytest.raises(KeyboardInterrupt):
+        sw.train(rig, method, out=tmp_path / "run", callback=interrupt, **options)
+    picture = sw.load(tmp_path / "run").design.picture
+    assert (picture.floor, picture.peak) == pytest.approx((1, 7), abs=0.01)
+    assert picture.beside[0] == pytest.approx((6, 14), abs=0.3)
+    agent = sw.resume(tmp_path / "run", env=rig, **options).agent
+    assert agent.design.picture == picture
+    assert agent.network.layers[0].input_shape == (4, 48, 48)
+    assert sw.evaluate(agent, episodes=1).score == pytest.approx(1)
+    further = sw.train(rig, method, init=agent, out=tmp_path / "further", **options)
+    assert further.agent.design.picture == picture
 
 
 def test_an_entry_that_cannot_be_taken_is_named_with_the_cure():

@@ -92,7 +92,7 @@ class Picture(Settings):
 
     def levels(self, pixels: NDArray[Any]) -> NDArray[np.float64]:
         """From 0 for the darkest to 1 for the brightest."""
-        return np.clip((np.asarray(pixels, float) - self.floor) / (self.peak - self.floor), 0, 1)
+        return np.asarray(np.interp(pixels, (self.floor, self.peak), (0, 1)))
 
     @property
     def tiles(self) -> NDArray[np.intp]:

@@ -20,7 +20,7 @@ from spikewright.engine.physics import Physics
 from spikewright.engine.population import closed_loop
 from spikewright.model.design import Design
 from spikewright.model.scaling import Scaling, ScalingRule, declared_scaling, learn_scaling
-from spikewright.model.spaces import Observations, bounds
+from spikewright.model.spaces import Actions, Observations, bounds
 from spikewright.tasks.arcade import warn_if_every_frame
 from spikewright.tasks.behaviour import Behaviour
 from spikewright.tasks.compiled import compiled_physics
@@ -50,6 +50,7 @@ from spikewright.tasks.workers import Job, Workers
 _COMPILED_JOBS, _REAL_JOBS, _TAPER = 16, 32, 10
 _JUDGED_COMPILED, _JUDGED_REAL, _COMPARED, _COMPARED_IMAGES = 2000, 32, 200, 10  # Episodes.
 _WATCHED_IMAGES = 100  # In each episode.
+_MEASURED_ROUNDS, _MEASURED_IMAGES = 4, 64  # A round's images are all in memory at once.
 
 
 class EnvironmentTask(Task):
@@ -226,7 +227,7 @@ class EnvironmentTask(Task):
     def require(self, design: Design) -> None:
         """For a design that was trained without masks, the task does without them from now on."""
         same = {
-            "observations": self.observations == design.observations,
+            "observations": self.observations.parts == design.observations.parts,
             "actions": self.actions.with_masks(False) == design.actions.with_masks(False),
             "action masks": self.actions.masked or not design.actions.masked,
         }
@@ -239,6 +240,23 @@ class EnvironmentTask(Task):
         if self.actions != design.actions:
             self.actions = design.actions
             vars(self).pop("behaviour", None)
+
+    def spaces(self, earlier: Design | None = None) -> tuple[Observations, Actions]:
+        """An image's ranges may come from play, which need not repeat, so a run keeps its own."""
+        if earlier:
+            self.require(earlier)
+            return earlier.observations, earlier.actions
+        return self._measured, self.actions
+
+    @cached_property
+    def _measured(self) -> Observations:
+        def examples() -> list[Any]:
+            seen, limit = [], min(self.limit, _WATCHED_IMAGES)
+            for seed in range(_MEASURED_ROUNDS):
+                seen += random_observations(self.env, self.actions, _MEASURED_IMAGES, seed, limit)
+            return seen
+
+        return Observations.of(self._opener.first.observation_space, examples)
 
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling:
         if rule == "learned":

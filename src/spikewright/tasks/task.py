@@ -116,6 +116,10 @@ class Task(ABC):
     def require(self, design: Design) -> None:
         """Refuse a task that is not the one that `design` was made for."""
 
+    def spaces(self, earlier: Design | None = None) -> tuple[Observations, Actions]:
+        """For a new design, or for a run that goes on from the `earlier` one."""
+        return self.observations, self.actions
+
     @abstractmethod
     def scaling(self, rule: ScalingRule, seed: int) -> Scaling: ...
 

@@ -62,8 +62,14 @@ def fitted(agent: Agent, task: Task) -> Agent:
                 f"{task.source.task}; give a table like that of its training, or leave out --init"
             )
         design = design.model_copy(update={"observations": observations})
-    for kind in ("observations", "actions"):
-        if getattr(design, kind) != getattr(task, kind):
+    # The agent keeps its own view of an image, and takes on the task's masks.
+    same = {
+        "observations": (design.observations.parts, design.observations.table)
+        == (observations.parts, observations.table),
+        "actions": design.actions.with_masks(False) == task.actions.with_masks(False),
+    }
+    for kind, is_same in same.items():
+        if not is_same:
             is_range = kind == "actions" and task.kind == "table"
             difference = "another range of targets" if is_range else f"other {kind}"
             raise SpikewrightError(
@@ -71,6 +77,7 @@ def fitted(agent: Agent, task: Task) -> Agent:
                 f"{task.source.task} has {difference}; "
                 "give an agent of this task, or leave out --init"
             )
+    design = design.model_copy(update={"actions": task.actions})
     return dataclasses.replace(agent, design=design, source=task.source, factory=None)
 
 

@@ -35,9 +35,16 @@ class Resolved(NamedTuple):
     """The agent that its trainer starts from."""
 
     @classmethod
-    def of(cls, experiment: Experiment, task: Task, init: Agent | None = None) -> Self:
+    def of(
+        cls,
+        experiment: Experiment,
+        task: Task,
+        init: Agent | None = None,
+        earlier: Design | None = None,
+    ) -> Self:
         init = init and fitted(init, task)
-        return cls(experiment, task, experiment.design(task.observations, task.actions, init), init)
+        spaces = (init.design.observations, init.design.actions) if init else task.spaces(earlier)
+        return cls(experiment, task, experiment.design(*spaces, init), init)
 
 
 class Resolver:
@@ -75,9 +82,11 @@ class Resolver:
         draft = with_defaults_from(init, task, draft)
         return Resolved.of(presets.resolve(draft, task), task, init)
 
-    def reopen(self, experiment: Experiment, init: Agent | None) -> Resolved:
-        """An experiment that has been resolved before."""
-        return Resolved.of(experiment, self.task_of(experiment), init)
+    def reopen(
+        self, experiment: Experiment, init: Agent | None, earlier: Design | None
+    ) -> Resolved:
+        """An experiment that has been resolved before, to the `earlier` design if that was kept."""
+        return Resolved.of(experiment, self.task_of(experiment), init, earlier)
 
     def task_of(self, experiment: Experiment) -> Task:
         return self._open(experiment.source, experiment.seed)

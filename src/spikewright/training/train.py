@@ -112,7 +112,8 @@ def go_on(
         elif writer.checkpoint and progress.score is not None:
             writer.save(writer.checkpoint)  # Brings back an agent file that was lost.
             return run
-        resolved = resolver.reopen(_taught(writer.experiment, teacher), writer.init())
+        earlier = writer.checkpoint.design if writer.checkpoint else None
+        resolved = resolver.reopen(_taught(writer.experiment, teacher), writer.init(), earlier)
         Loop(resolved, writer.restart).run(writer, listeners, display)
     return run
 
