@@ -2,7 +2,6 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -176,12 +175,9 @@ def test_every_command_in_the_docs_runs(cli, pole_run):
     lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)
     assert len(lines) > 30
     for line in lines:
-        if "..." not in line:
+        if "..." not in line and (chips.HAS_TOOLS or "--verify" not in line):
             status, _, errors = cli(*reduced(shlex.split(line)))
             assert status == 0, (line, errors)
-    if chips.HAS_TOOLS:
-        Path("examples").symlink_to(ROOT / "examples")
-        assert "passed" in subprocess.getoutput(blocks("docs/export.md", "sh")[1])
 
 
 def test_the_example_experiment_trains():

@@ -398,7 +398,7 @@ def test_a_cortex_m_acts_as_the_host_does_and_cart_pole_fits(pole_run):
     for agent, integer in itertools.product(agents, (False, True)):
         sw.export(agent, "c", integer=integer, episodes=2)
         chips.on_chip("c", "cortex-m0" if integer else "cortex-m4")
-    size = chips.size("c", "cortex-m3")
-    assert size["flash"] <= 4096
-    assert size["state"] + size["stack"] <= 256
-    assert "__aeabi_f" not in chips.run("arm-none-eabi-nm", "c/cortex-m0.elf")
+    assert "__aeabi_f" not in chips.run("arm-none-eabi-nm", "c/self_test.elf")
+    figures = chips.on_chip("c", "cortex-m3")
+    assert figures["measured_flash_bytes"] <= 4096
+    assert figures["measured_ram_bytes"] <= 256

@@ -32,12 +32,16 @@ def export(
     episodes: int | None = None,
     time_step: float | None = None,
     env: str | Factory | None = None,
+    weight_bits: int | None = None,
+    verify: str | None = None,
 ) -> Export:
-    """Write C into the folder `out`, or NIR into the file `out`.
+    """Write C or an "arduino" library into the folder `out`, or NIR into the file `out`.
 
     The `integer` agent is scored beside the original, and refused if it loses more than the share
     `max_loss` of the score, unless `accept_loss` is set. `time_step` is NIR's, in seconds.
     `to` may also be "nir-norse" or "nir-snntorch", for that library's own importer.
+    `weight_bits` is 8 or 16, and by default the fewer that keep the score. `verify` names a chip,
+    on whose emulator the C is tested and measured.
     """
     options = Options(
         to=to,
@@ -47,11 +51,11 @@ def export(
         accept_loss=accept_loss,
         episodes=episodes,
         time_step=time_step,
+        weight_bits=weight_bits,
+        verify=verify,
     )
     path = storage.user_path(out).absolute()
-    if options.to != "c":
-        if integer:
-            raise SpikewrightError("NIR has no integer form; use --to c")
+    if options.is_nir:
         from spikewright.agents.export.nir_graph import write_nir
 
         subject = agent if isinstance(agent, Network) else loaded(agent)

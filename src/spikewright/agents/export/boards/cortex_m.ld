@@ -1,10 +1,10 @@
-/* An nRF51's memory, as on the micro:bit. QEMU's MPS2 boards have at least as much. */
+/* As much memory as QEMU's boards are given. A real chip's is for its user to compare. */
 MEMORY {
-    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 256K
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 16K
+    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 4M
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 4M
 }
 
-ENTRY(reset)
+ENTRY(board_reset)
 
 SECTIONS {
     .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.ARM.exidx*) . = ALIGN(4); } > FLASH
