@@ -6,6 +6,7 @@ import dataclasses
 import numpy as np
 import pytest
 from support.agents import plain_agent
+from support.neurons import Graded
 from support.paths import DATA
 
 import spikewright as sw
@@ -39,7 +40,8 @@ def test_a_network_that_does_not_fit_is_told_why(agent):
     own, inputs = agent.design.neuron, agent.design.inputs
     for layers, cause in [
         ([dense(3, inputs, own)], "has 3 output neurons, and they need 2 output neurons"),
-        ([dense(3, inputs, own), dense(2, 3, sw.Ternary())], "layer 2 has Ternary"),
+        ([dense(3, inputs, sw.Ternary()), dense(2, 3, own)], "layer 1 has Ternary"),
+        ([dense(3, inputs, own), dense(2, 3, Graded())], "layer 2 has Graded"),
     ]:
         with pytest.raises(sw.SpikewrightError, match=cause):
             dataclasses.replace(agent, network=sw.Network(layers))

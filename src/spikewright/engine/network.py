@@ -106,7 +106,9 @@ class Network:
 
     def require_design(self, design: Design) -> None:
         first, last = self.layers[0], self.layers[-1]
-        _require_input(1, first, design.input_shape)
+        # A first convolution may take plain features for its image.
+        is_flat = design.input_shape == (math.prod(first.input_shape),)
+        _require_input(1, first, first.input_shape if is_flat else design.input_shape)
         kinds = "readout outputs", "output neurons"
         given = f"{math.prod(last.output_shape)} {kinds[bool(last.neuron)]}"
         if given != (needed := f"{design.outputs} {kinds[design.decoder.reads_spikes]}"):
@@ -115,10 +117,12 @@ class Network:
                 f"and they need {needed}"
             )
         for number, layer in enumerate(self.layers, 1):
-            if layer.neuron and not design.neuron.may_become(layer.neuron):
+            # A file vouches for the equations of the design's neuron alone.
+            is_free = number > 1 and type(layer.neuron).__module__ == Neuron.__module__
+            if layer.neuron and not is_free and not design.neuron.may_become(layer.neuron):
                 raise SpikewrightError(
-                    f"an agent's layers share one neuron model, but layer {number} has "
-                    f"{layer.neuron!r} and the design has {design.neuron!r}"
+                    f"layer {number} has {layer.neuron!r} and the design has {design.neuron!r}; "
+                    "only layers after the first may differ, and only with a built-in neuron"
                 )
         neurons = design.inputs + sum(
             padded(layer.shape[0]) * math.prod(layer.shape[1:]) for layer in self.layers

@@ -232,13 +232,15 @@ class Readout(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Convolution(Layer):
-    """Weights[filter, channel, row, column] that move over an `image`, with no padding."""
+    """Weights[filter, channel, row, column] that move over an `image`."""
 
     kind: ClassVar[str] = "convolution"
     rank: ClassVar[int] = 4
 
     image: Shape
     stride: int = 1
+    padding: tuple[int, int] = (0, 0)
+    """The rows and the columns of zeros on each side of the image."""
 
     def _check(self) -> None:
         super()._check()
@@ -246,27 +248,44 @@ class Convolution(Layer):
             raise SpikewrightError("a convolution's image must be (channels, height, width) in int")
         if not _are_whole(self.stride) or not 1 <= self.stride <= 4096:
             raise SpikewrightError("a convolution needs a whole stride from 1 to 4,096")
-        kernel_size(self.input_shape, self.weights.shape)
+        padding = tuple(self.padding) if np.iterable(self.padding) else ()
+        if len(padding) != 2 or not _are_whole(*padding) or not all(0 <= e <= 64 for e in padding):
+            raise SpikewrightError("a convolution's padding must be (rows, columns), from 0 to 64")
+        object.__setattr__(self, "padding", padding)
+        kernel_size(self.padded_shape, self.weights.shape)
 
     @property
     def input_shape(self) -> Shape:
         return as_image(tuple(self.image))
 
     @property
+    def padded_shape(self) -> Shape:
+        (channels, height, width), (rows, columns) = self.input_shape, self.padding
+        return channels, height + 2 * rows, width + 2 * columns
+
+    @property
+    def inside(self) -> tuple[Any, slice, slice]:
+        """The index of the image within [..., padded rows, padded columns]."""
+        (_, height, width), (rows, columns) = self.input_shape, self.padding
+        return ..., slice(rows, rows + height), slice(columns, columns + width)
+
+    @property
     def shape(self) -> Shape:
-        return output_shape(self.input_shape, self.weights.shape, self.stride)
+        return output_shape(self.padded_shape, self.weights.shape, self.stride)
 
     def by_sender(self, values: NDArray[Any]) -> NDArray[np.float64]:
         (_, height, width), step = self.shape, self.stride
-        patch, counts = super().by_sender(values), np.zeros(self.image)
+        patch, counts = super().by_sender(values), np.zeros(self.padded_shape)
         for y, x in np.ndindex(patch.shape[1:]):
             counts[:, y::step, x::step][:, :height, :width] += patch[:, y, x, None, None]
-        return counts.ravel()
+        return counts[self.inside].ravel()
 
     def senders(self, neuron: int) -> NDArray[np.intp]:
         y, x = (self.stride * each for each in np.unravel_index(neuron, self.shape)[1:])
-        places = np.indices(self.weights.shape[1:]).reshape(3, -1) + np.c_[0, y, x].T
-        return np.asarray(np.ravel_multi_index(tuple(places), self.image))
+        corner = np.c_[0, y - self.padding[0], x - self.padding[1]]
+        places = np.indices(self.weights.shape[1:]).reshape(3, -1).T + corner
+        places = places[((places >= 0) & (places < self.image)).all(axis=1)]
+        return np.asarray(np.ravel_multi_index(tuple(places.T), self.image))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -193,6 +193,31 @@ class LIF(_Leaky):
         return (params.beta * (m - m * spike) + params.v_reset * spike,), spike
 
 
+class DelayedLIF(_Leaky):
+    """Leaky integrate-and-fire whose reset comes in the step after a spike, as in snnTorch.
+
+    m = v + x;  s = [m >= threshold];  v = beta·m - threshold·s
+
+    With reset="value", the step after a spike ends at v_reset whatever its input:
+    v = v_reset if v >= threshold, and otherwise beta·v + x;  s = [v >= threshold]
+    """
+
+    name: ClassVar[str] = "delayed-lif"
+
+    reset: Reset = "subtract"
+
+    @staticmethod
+    def step(state: State, current: Any, params: Any, fire: Fire) -> tuple[State, Any]:
+        if params.subtracts:
+            m = state[0] + current
+            spike = fire(m, params.threshold)
+            return (params.beta * m - params.threshold * spike,), spike
+        fired = fire(state[0], params.threshold)
+        v = params.beta * state[0] + current
+        v = v - v * fired + params.v_reset * fired
+        return (v,), fire(v, params.threshold)
+
+
 class Adaptive(_Leaky):
     """Leaky integrate-and-fire with an adaptation current w, which lets it tire and resonate.
 

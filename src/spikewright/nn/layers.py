@@ -278,7 +278,8 @@ class SpikingConv2d(SpikingLayer):
 
     def export(self, shape: tuple[int, ...] = ()) -> Layer:
         numbers = map(to_numpy, self.tensors()[:2])
-        return Convolution(*numbers, image=as_image(shape), stride=self.stride, **self._exported())
+        geometry: Any = {"stride": self.stride, "padding": (self.padding, self.padding)}
+        return Convolution(*numbers, image=as_image(shape), **geometry, **self._exported())
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs

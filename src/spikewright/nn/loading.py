@@ -56,7 +56,8 @@ def network_of(subject: Trained | Network) -> nn.Module:
 
 @torch.no_grad()
 def _module(layer: Layer, untrained: Neuron | None = None) -> Any:
-    module = own = _MODULES[type(layer)](layer, untrained or layer.neuron)
+    is_shared = untrained and untrained.may_become(layer.neuron)
+    module = own = _MODULES[type(layer)](layer, untrained if is_shared else layer.neuron)
     unit = 1.0
     if layer.recurrent is not None:
         own, unit = module.layers[0], module.layers[0].unit
@@ -83,7 +84,10 @@ def _dense(layer: Dense, neuron: Neuron) -> nn.Module:
 def _convolution(layer: Convolution, neuron: Neuron) -> nn.Module:
     filters, channels, *kernel = layer.weights.shape
     size = kernel[0], kernel[1]
-    return SpikingConv2d(channels, filters, size, layer.stride, 0, neuron, **_varied(layer))
+    rows, columns = layer.padding
+    if rows != columns:
+        raise SpikewrightError("SpikingConv2d pads rows and columns alike, and this layer does not")
+    return SpikingConv2d(channels, filters, size, layer.stride, rows, neuron, **_varied(layer))
 
 
 def _readout(layer: Readout, _: None) -> nn.Module:

@@ -16,7 +16,7 @@ from spikewright.engine.preprocessing import preprocessing
 from spikewright.engine.primitives import random_bits
 from spikewright.model.decoders import Greedy
 from spikewright.model.encoders import LayerInput
-from spikewright.model.layers import as_image
+from spikewright.model.layers import Convolution, as_image
 from spikewright.model.masks import Legal, among_legal
 from spikewright.model.state import LayerRecord, Record, at_rest
 
@@ -46,7 +46,10 @@ class LayerController(Controller):
         encoder = design.encoder if isinstance(design.encoder, LayerInput) else None
         constant = encoder is not None or not design.input_is_spikes
         states = is_stateful + design.window * record
-        shape = as_image(design.input_shape)
+        first = population.wiring.layers[0]
+        shape = (
+            first.input_shape if isinstance(first, Convolution) else as_image(design.input_shape)
+        )
         self._plan = Plan(count, shape, (), design.window, encoder, constant, states=states)
         self._encode = self._frames if encoder else self._drives
         self._finished = None  # The shape of a stack that has been through the preprocessing.

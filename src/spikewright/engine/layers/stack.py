@@ -64,10 +64,35 @@ class FeedForwardRunner:
             states = [each.reshape(shape) for each in kept]
             lasts = bool(stage.dynamics.neuron.synaptic_decay)
             currents = states.pop() if lasts else stage.drive().reshape(shape) + 0 * states[0]
-            presynaptic = given.reshape(1, -1, *layer.input_shape)
+            if isinstance(layer, Convolution):
+                presynaptic = given.reshape(1, -1, *layer.padded_shape)[layer.inside]
+            else:
+                presynaptic = given.reshape(1, -1, *layer.input_shape)
             records.append(LayerRecord(sent.reshape(shape), tuple(states), currents, presynaptic))
             given = sent
         return records
+
+
+class PaddedRunner:
+    """A convolution with padding, as one without it on a larger image."""
+
+    def __init__(self, layers: Sequence[Convolution], plan: Plan) -> None:
+        (self._layer,), self._plan = layers, plan
+        if isinstance(plan.encoder, Bernoulli):  # Drawn here, so that padding moves no draw.
+            plan = plan._replace(encoder=None, constant=False)
+        self._inner = FeedForwardRunner(layers, plan._replace(shape=layers[0].padded_shape))
+
+    def forward(self, inputs: NDArray[Any], seeds: Any, states: Sequence[Floats]) -> Floats:
+        layer, plan = self._layer, self._plan
+        if isinstance(plan.encoder, Bernoulli):
+            inputs = draw_spikes(plan.encoder.chance, inputs, plan.window, seeds)
+        leading = inputs.shape[:2]
+        images = np.zeros((*leading, *layer.padded_shape), inputs.dtype)
+        images[layer.inside] = inputs.reshape(*leading, *layer.input_shape)
+        return self._inner.forward(images.reshape(*images.shape[:3], -1), None, states)
+
+    def records(self, given: Any) -> list[LayerRecord]:
+        return self._inner.records(given)
 
 
 class SparseRunner:
@@ -132,7 +157,7 @@ def _runner_for(layer: Layer, plan: Plan, before: Layer | None) -> Any:
     if isinstance(layer, Sparse):
         return SparseRunner
     if isinstance(layer, Convolution):
-        return FeedForwardRunner
+        return PaddedRunner if any(layer.padding) else FeedForwardRunner
     if _sums(layer):
         return ReadoutRunner
     takes_vector = len(before.output_shape) == 1 if before else plan.shape[1:] == (1, 1)
