@@ -1,6 +1,7 @@
 """Figures of runs and studies, as Matplotlib `Figure`s. `save` writes one as SVG, PDF or PNG."""
 
 from spikewright.studies.reports.canvas import save
+from spikewright.studies.reports.episode_figure import episode
 from spikewright.studies.reports.layer_figures import (
     distributions,
     layer_measures,
@@ -25,6 +26,7 @@ __all__ = [
     "box_plots",
     "confusion_matrix",
     "distributions",
+    "episode",
     "evolution",
     "layer_history",
     "layer_measures",

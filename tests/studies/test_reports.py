@@ -6,8 +6,10 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit
 from PIL import Image
 from playwright.sync_api import sync_playwright
+from support.environments import GearAndThrottle
 from support.tables import frame
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Side, Sign, brief, quick
@@ -85,6 +87,23 @@ def test_figures_show_the_runs_own_numbers(pole_run):
     assert line.get_ydata().tolist() == [record["fitness"] for record in pole_run.metrics]
     figures.save(figures.network(pole_run), "network.svg")
     assert f"{pole_run.agent.network.synapses} synapses" in Path("network.svg").read_text()
+
+
+def test_the_episode_figure_shows_what_the_agent_saw_and_did():
+    run = sw.train(lambda: TimeLimit(GearAndThrottle(), 10), quick(generations=1))
+    result, env = sw.evaluate(run, 1), GearAndThrottle()
+    seen, taken = [env.reset(seed=int(result.seeds[0]))[0]], []
+    for _ in range(10):
+        taken.append(run.agent.act(seen[-1]))
+        seen.append(env.step(taken[-1])[0])
+    observation, gear, throttle, total = figures.episode(run).axes
+    assert observation.lines[0].get_ydata().tolist() == np.ravel(seen[:-1]).tolist()
+    for axes, key in ((gear, "gear"), (throttle, "throttle")):
+        assert axes.get_ylabel() == f"action['{key}']"
+        assert axes.patches[0].get_data().values == pytest.approx(np.ravel([a[key] for a in taken]))
+    assert total.lines[0].get_ydata()[-1] == pytest.approx(result.score)
+    assert "action 1 up" in [each.get_text() for each in figures.network(run).axes[0].texts]
+    assert sw.watch(run, "play.gif", steps=2).steps == 2
 
 
 def test_a_video_shows_the_test_episode(pole_run, cli):

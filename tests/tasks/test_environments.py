@@ -246,6 +246,16 @@ def test_naming_the_task_again_keeps_its_arguments():
         sw.resume(run, env="CartPole-v1")
 
 
+def test_each_of_the_walkers_episodes_is_that_of_a_new_environment():
+    def positions(env, seed):
+        env.reset(seed=seed)
+        return [env.step(np.float32([1, -1, 0.5, 1]))[0] for _ in range(50)]
+
+    used = Source(task="BipedalWalker-v3").maker()()
+    for seed in range(3):
+        assert np.array_equal(positions(used, seed), positions(gym.make("BipedalWalker-v3"), seed))
+
+
 def test_lunar_lander_trains_with_continuous_actions():
     run = sw.train("LunarLander-v3", quick(generations=2), env_kwargs={"continuous": True})
     env = gym.make("LunarLander-v3", continuous=True)

@@ -117,6 +117,21 @@ def test_double_q_learning_lets_the_online_network_choose(double, later):
     assert learner.take_totals()[0] == 10 + later / 2 - 0.5
 
 
+@pytest.mark.parametrize(("double", "later"), [(False, 5), (True, 3)])
+def test_no_target_counts_on_an_illegal_action(double, later):
+    network, replay = SpikingQNetwork((1,), 3, "relu", hidden=[1]), Replay(4, (1,), "f4", 1, 3)
+    learner = Learner(sw.DQN(double=double), network, replay, torch.device("cpu"))
+    for each, values in ((learner.online, [1, 4, 6]), (learner.target, [5, 3, 7])):
+        state = {"layers.0.weight": [[1]], "layers.0.bias": [0], "readout.bias": [0, 0, 0]}
+        state["readout.weight"] = [[value] for value in values]
+        each.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
+    replay.add(np.ones(1), legal=np.array([True, True, False]))
+    replay.add(np.ones(1), 0, action=0, reward=10, legal=np.array([True, True, False]))
+    learner.update(replay.sample(1, 1, 0.5, 1.0, np.random.default_rng(0)), 0.0, advantage=0.5)
+    # The estimate is 1, which falls 3 short of the best legal one. Huber's loss takes off a half.
+    assert learner.take_totals()[0] == 10 + later / 2 - 3 / 2 - 1 - 0.5
+
+
 def test_a_neuron_that_needs_larger_weights_learns_just_the_same():
     small, large = (
         sw.train(Sign, brief(max_gradient_norm=0.01), neuron=Own(threshold=size))

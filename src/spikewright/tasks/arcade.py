@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from spikewright.core.errors import SpikewrightError, import_extra
+from spikewright.tasks import walker
 from spikewright.tasks.episodes import PASSIVE, Env, wrappers
 
 _FRAME_SKIP, _MAX_NOOPS = 4, 30
@@ -60,7 +61,11 @@ def warn_if_every_frame(env: Env) -> None:
 
 def maker_for(spec: EnvSpec) -> Callable[..., Env]:
     """What stands in for `gymnasium.make`."""
-    makers = {"ale_py.env:AtariEnv": _make_atari, "minatar.gym:BaseEnv": _make_minatar}
+    makers = {
+        "ale_py.env:AtariEnv": _make_atari,
+        "minatar.gym:BaseEnv": _make_minatar,
+        walker.ENTRY_POINT: walker.make,
+    }
     return makers.get(str(spec.entry_point), gymnasium.make)
 
 

@@ -107,8 +107,8 @@ class Source(Settings):
             return partial(with_frame_skip, factory, self.env)
         if self.from_factory:
             raise SpikewrightError(
-                f"the environment came from the Python function or object {self.task}; pass that "
-                "again (`env=` to resume or evaluate), or name a registered id with --task"
+                f"the environment came from {self.task} in Python; pass that function again, or an "
+                "environment (`env=` to resume or evaluate), or name a registered id with --task"
             )
         # The checker only prints warnings, and what matters among them is an error here.
         spec = _registered(self.task)

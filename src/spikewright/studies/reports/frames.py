@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from spikewright.agents.episode import image_of
 from spikewright.model.design import Design
 
 SIZE = 880, 360
@@ -37,7 +38,9 @@ class FrameRenderer:
         picture = _fitted(self._pixels(observation) if scene is None else scene)
         spare = _SCENE[0] - picture.width, _SCENE[1] - picture.height
         page.paste(picture, (_MARGIN + spare[0] // 2, _MARGIN + _HEADING + spare[1] // 2))
-        chosen = np.array2string(np.asarray(action), precision=2, threshold=6)
+        actions = self._design.actions
+        entries = actions.decision_of(action) if actions.parts else np.asarray(action)
+        chosen = np.array2string(entries, precision=2, threshold=6)
         write((_MARGIN, _MARGIN - 2), f"Decision {self._decisions:,}    action {chosen}")
 
         shares = {name: min(each.shape[1], _ROWS) ** 0.5 for name, each in spikes.items()}
@@ -60,8 +63,7 @@ class FrameRenderer:
 
     def _pixels(self, observation: Any) -> NDArray[Any]:
         if picture := self._design.observations.picture:
-            planes = picture.levels(picture.arrange(picture.within(observation))[-1])
-            return np.asarray(planes if planes.shape[-1] == 3 else planes.max(axis=-1), float)
+            return image_of(picture, observation)
         # A bar for each feature, scaled to the largest that it has been.
         self._write(observation)
         values = np.nan_to_num(self._features)

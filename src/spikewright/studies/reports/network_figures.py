@@ -184,14 +184,13 @@ def _output_names(agent: Agent) -> list[str]:
     actions, table = agent.design.actions, agent.design.observations.table
     if table:
         return list(table.labels or [table.target])
-    if actions.kind == "continuous":
-        return [f"action {n} {way}" for n in range(actions.size) for way in ("down", "up")]
+    numbers = range(len(actions.counts), actions.size)
     heads = enumerate(zip(actions.starts, actions.counts, strict=True))
     return [
         f"action {f'{head}: ' * (actions.size > 1)}{start + n}"
         for head, (start, count) in heads
         for n in range(count)
-    ]
+    ] + [f"action {entry} {way}" for entry in numbers for way in ("down", "up")]
 
 
 def _name(axes: Any, places: NDArray[np.float64], names: list[str], side: int) -> None:

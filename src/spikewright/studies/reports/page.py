@@ -11,6 +11,7 @@ import tomli_w
 
 from spikewright.agents import costs
 from spikewright.agents.diagnostics.decisions import busy_decision
+from spikewright.agents.episode import MAX_DECISIONS, Episode
 from spikewright.agents.evaluation import inspect
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError, unknown
@@ -19,6 +20,7 @@ from spikewright.studies.jobs import RUN_FIGURES
 from spikewright.studies.reports import canvas, layer_figures, network_figures, study_figures
 from spikewright.studies.reports import training_figures as training
 from spikewright.studies.reports.canvas import FORMATS, Figure
+from spikewright.studies.reports.episode_figure import episode
 from spikewright.studies.study import Study
 from spikewright.studies.tables import TextTable, text_tables
 from spikewright.tasks.paths import without_folders
@@ -117,6 +119,12 @@ def _in_training(run: Run) -> Iterator[Part]:
 
 
 def _in_play(run: Run, env: str | Factory | None) -> Iterator[Part]:
+    if not run.agent.design.observations.table:
+        caption = (
+            f"The first test episode, for up to {MAX_DECISIONS:,} decisions. "
+            "A dotted line is an action's bound."
+        )
+        yield TitledFigure("An episode", episode, Episode.of(run, env=env), caption)
     if not run.agent.design.neuron.spiking:
         return
     decision = busy_decision(run, env=env)
