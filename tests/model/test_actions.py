@@ -90,6 +90,21 @@ def test_an_action_that_does_not_fit_is_named(action, words):
         Actions.of(GEARS).decision_of(action)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"low": ["nan"]},
+        {"low": ["inf"], "high": ["inf"]},
+        {"counts": [3, 3], "starts": [0, 0], "low": [], "high": []},
+        {"shape": [3]},
+        {"parts": [part | {"path": ["gear"]} for part in Actions.of(GEARS).describe()["parts"]]},
+    ],
+)
+def test_a_stored_action_space_that_contradicts_itself_is_refused(change):
+    with pytest.raises(sw.SpikewrightError, match="action"):
+        Actions(**Actions.of(GEARS).describe() | change)
+
+
 def test_an_action_space_that_cannot_be_taken_is_named():
     with pytest.raises(sw.SpikewrightError, match=r"Text at action\['say'\]"):
         Actions.of(spaces.Dict(go=spaces.Discrete(2), say=spaces.Text(4)))

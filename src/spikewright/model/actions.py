@@ -103,8 +103,10 @@ class Actions(Settings):
         bounds = zip(self.low, self.high, strict=True)
         if not all(low <= high and low < math.inf and high > -math.inf for low, high in bounds):
             raise SpikewrightError("an action's bounds must have a number between them")
-        if len(self.parts) > 1 and not all(part.path for part in self.parts):
-            raise SpikewrightError("each part of an action needs its key or its position")
+        paths = {part.path for part in self.parts}
+        outer = {path[:depth] for path in paths for depth in range(len(path))}
+        if len(paths) < len(self.parts) or paths & outer:
+            raise SpikewrightError("each part of an action needs a place of its own")
         if self.masked and not self.counts:
             raise SpikewrightError("an action of numbers alone has no choices to mask")
         if sum(self.choices) > MAX_CHOICES:

@@ -75,10 +75,11 @@ class Picture(Settings):
         picture = cls(shape=space.shape, floor=floor, peak=peak)
         shorter, longer = sorted(picture.layout[1:3])
         values = math.prod(space.shape)
-        if is_plain(space) or values > MAX_FEATURES:
+        if is_plain(space):
             return picture if shorter >= _SMALLEST_SIDE else None
-        is_square = shorter >= _SMALLEST_IN_UNITS and longer <= _MOST_OBLONG * shorter
-        return picture if is_square and values > FEW_VALUES else None
+        is_square = values > FEW_VALUES and longer <= _MOST_OBLONG * shorter
+        fits = shorter >= _SMALLEST_IN_UNITS and (is_square or values > MAX_FEATURES)
+        return picture if fits else None
 
     def describe(self) -> dict[str, Any]:
         """A run knows its task by a digest of this, so what a space does not use is left out."""
