@@ -10,7 +10,7 @@ from spikewright.core.errors import SpikewrightError, require_extra
 from spikewright.studies.plan import Plan
 from spikewright.studies.pools import Compute
 from spikewright.studies.study import Study
-from spikewright.tasks.source import is_storable
+from spikewright.tasks.source import is_factory, is_storable
 from spikewright.training.experiment import Draft, plain
 from spikewright.training.resolving import draft_of, with_choices
 from spikewright.training.train import TaskLike, choices_of
@@ -88,6 +88,10 @@ def _run_study(
     base: Draft = plain(with_choices(draft_of(task), choices_of(method=method, **choices)))
     if not is_storable(base.get("env", {})):
         raise SpikewrightError("a study cannot record these env_kwargs; set them in a function")
+    if is_factory(task) and not callable(task):
+        raise SpikewrightError(
+            "a study makes the environment anew for each run; pass a function that makes it"
+        )
     varied = plan.get("vary", {})
     for each in (base.get("init"), base.get("method", {}).get("teacher"), varied):
         _require_plain(each)

@@ -31,6 +31,7 @@ def run_studies(
 ) -> None:
     """The studies in these folders share the workers, and the earlier ones come first."""
     with ExitStack() as held:
+        display = held.enter_context(Display(progress))
         checked = [_check(folder, plan, factory) for folder, plan in plans.items()]
         modules = {name for _, runners, _ in checked for each in runners for name in each.modules}
         pool = held.enter_context(closing(_pool(compute, jobs.payload_of(factory, modules))))
@@ -42,7 +43,7 @@ def run_studies(
             writer = held.enter_context(StudyWriter.open(folder, plan, digests, behaviours))
             queues.append(_Queue(writer, runners))
         try:
-            _dispatch(queues, pool, progress, on_finish)
+            _dispatch(queues, pool, display, on_finish)
         except KeyboardInterrupt:
             raise KeyboardInterrupt("stopped; to go on, repeat the command") from None
     if failures := [failure for queue in queues for failure in queue.failures]:
@@ -104,42 +105,41 @@ def _pool(compute: Compute, payload: bytes) -> Pool:
 
 
 def _dispatch(
-    queues: list[_Queue], pool: Pool, progress: bool, on_finish: Callable[[Study], None]
+    queues: list[_Queue], pool: Pool, display: Display, on_finish: Callable[[Study], None]
 ) -> None:
     homes, warned = {queue.writer.folder: queue for queue in queues}, set[str]()
     total = sum(queue.total for queue in queues)
     running: set[Path] = set()
-    with Display(progress) as display:
-        display.begin(f"run 0/{total}")
+    display.begin(f"run 0/{total}")
 
-        def show(under_way: float = 0.0) -> None:
-            ended = total - sum(queue.left for queue in queues)
-            failed = sum(len(queue.failures) for queue in queues)
-            display.update(f"run {ended}/{total}", (ended + under_way) / total, f"{failed} failed")
+    def show(under_way: float = 0.0) -> None:
+        ended = total - sum(queue.left for queue in queues)
+        failed = sum(len(queue.failures) for queue in queues)
+        display.update(f"run {ended}/{total}", (ended + under_way) / total, f"{failed} failed")
 
-        def take_in(job: Job, result: Result) -> None:
-            homes[job.study].note(job, result)
-            show()
-            for message in sorted(set(result.warnings) - warned):
-                warned.add(message)
-                warnings.warn(f"{job.name}: {message}", stacklevel=1)
-            if not homes[job.study].left:
-                write_tables(study := Study(job.study))
-                on_finish(study)
+    def take_in(job: Job, result: Result) -> None:
+        homes[job.study].note(job, result)
+        show()
+        for message in sorted(set(result.warnings) - warned):
+            warned.add(message)
+            warnings.warn(f"{job.name}: {message}", stacklevel=1)
+        if not homes[job.study].left:
+            write_tables(study := Study(job.study))
+            on_finish(study)
 
-        while any(queue.left for queue in queues):
-            for queue in queues:
-                while len(running) < pool.size and (job := queue.next_job()):
-                    if result := queue.known_result(job):
-                        display.skip(1 / total)
-                        take_in(job, result)
-                    else:
-                        pool.submit(job)
-                        running.add(job.study / job.name)
-            collected = pool.collect() if running else []
-            if not collected:
-                show(sum(map(jobs.share_done, running)))
-            for job, result in collected:
-                homes[job.study].writer.record(job, result)
-                take_in(job, result)
-                running.remove(job.study / job.name)
+    while any(queue.left for queue in queues):
+        for queue in queues:
+            while len(running) < pool.size and (job := queue.next_job()):
+                if result := queue.known_result(job):
+                    display.skip(1 / total)
+                    take_in(job, result)
+                else:
+                    pool.submit(job)
+                    running.add(job.study / job.name)
+        collected = pool.collect() if running else []
+        if not collected:
+            show(sum(map(jobs.share_done, running)))
+        for job, result in collected:
+            homes[job.study].writer.record(job, result)
+            take_in(job, result)
+            running.remove(job.study / job.name)

@@ -134,7 +134,7 @@ def earlier_plan(folder: Path) -> Plan | None:
 
 
 def earlier_methods(folder: Path, earlier: Plan) -> dict[Ground, str]:
-    """The method that was taken for each task and preset, by the first run that has a folder."""
+    """The method that was taken on each ground, by the conditions that have begun."""
     methods = {}
     for condition in earlier.conditions:
         if is_run(first := folder / condition.name(*earlier.schedule[0])):

@@ -22,8 +22,8 @@ _REMEMBERED = "in_flight", "threshold", "baseline"  # Unless they are given agai
 Slug = Annotated[str, Field(pattern=r"^[0-9][a-z0-9.-]*$")]
 Kind = Literal["trial", "seed"]
 """Of a run: one of tuning, or one that is scored."""
-Ground = tuple[str, str]
-"""The varied task and preset, from which a method follows where none is named."""
+Ground = tuple[str, ...]
+"""The varied task, preset and init, from which a method follows where none is named."""
 
 
 class Condition(NamedTuple):
@@ -41,7 +41,7 @@ class Condition(NamedTuple):
 
     @property
     def ground(self) -> Ground:
-        return shown(self.chosen.get("task")), shown(self.chosen.get("preset"))
+        return tuple(shown(self.chosen.get(key)) for key in ("task", "preset", "init"))
 
     def name(self, kind: Kind, number: int) -> str:
         """The folder of one of its runs."""

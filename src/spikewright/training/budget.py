@@ -1,6 +1,5 @@
 """What a run may spend: keeping to `max_seconds`, and giving a run more than it had."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from spikewright.core.errors import SpikewrightError
 from spikewright.training.experiment import setting_name
 from spikewright.training.methods.base import Method
-from spikewright.training.run.folder import Checkpoint, Progress, Run, Spent
+from spikewright.training.run.folder import Progress, Run, Spent
 
 
 class Deadline:
@@ -60,19 +59,6 @@ def extended(run: Run, settings: Mapping[str, Any], progress: Progress) -> Metho
         return None
     _require_work(new, progress)
     return new
-
-
-def reopened(checkpoint: Checkpoint) -> Checkpoint:
-    """A finished run's, from which training goes on. With no state, a new trainer begins here."""
-    old = checkpoint.progress
-    if not old.stopped:
-        return checkpoint
-    kept = old.model_dump(include={*Spent._fields, "episodes", "validation_episodes", "best_score"})
-    progress = Progress(**kept, champion_score=old.champion_score, start_score=old.champion_score)
-    restart = Spent(old.rounds, old.steps, old.seconds)
-    return dataclasses.replace(
-        checkpoint, progress=progress, restart=checkpoint.restart if checkpoint.trainer else restart
-    )
 
 
 def _require_work(method: Method, progress: Progress) -> None:

@@ -49,6 +49,7 @@ class Loop:
         self._start_trainer()
         self.selection = Selection(self.method, self.trainer, self.task, self.seed, self._init)
         self._calibrated: Agent | None = None
+        self._stand_in: Agent | None = None
         self._update()
 
     def run(self, writer: RunWriter, listeners: Listeners, display: Display) -> None:
@@ -139,6 +140,7 @@ class Loop:
         if share is not None and isinstance(self.trainer, Paced):
             self.trainer.pace(share)
         done = self.trainer.advance()
+        self._stand_in = None
         steps, episodes = before.steps + done.steps, before.episodes + done.episodes
         self._update(rounds=before.rounds + 1, steps=steps, episodes=episodes)
         self._deadline.rounds.append(self.progress.seconds - before.seconds)
@@ -210,7 +212,10 @@ class Loop:
 
     def _best_so_far(self) -> Agent:
         """Until there is a champion, the latest candidate stands in, without becoming one."""
-        return self._calibrate() or self._with_calibration(self.selection.candidate())
+        if champion := self._calibrate():
+            return champion
+        self._stand_in = self._stand_in or self._with_calibration(self.selection.candidate())
+        return self._stand_in
 
     def _calibrate(self) -> Agent | None:
         champion = self.selection.champion

@@ -14,7 +14,7 @@ from spikewright.core.storage import user_path
 from spikewright.model.design import Design
 from spikewright.model.schema import bundled_name, names_a_table
 from spikewright.tasks.environment import EnvironmentTask
-from spikewright.tasks.source import Factory, Source, import_module, named_source
+from spikewright.tasks.source import Factory, Source, import_module, is_factory, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, read_draft, revise
@@ -42,9 +42,13 @@ class Resolved(NamedTuple):
         init: Agent | None = None,
         earlier: Design | None = None,
     ) -> Self:
-        init = init and fitted(init, task)
-        spaces = (init.design.observations, init.design.actions) if init else task.spaces(earlier)
-        return cls(experiment, task, experiment.design(*spaces, init), init)
+        if init is None:
+            return cls(experiment, task, experiment.design(*task.spaces(earlier)), None)
+        if earlier:
+            task.require(earlier)
+        init = fitted(init, task)
+        design = experiment.design(init.design.observations, init.design.actions, init)
+        return cls(experiment, task, design, init)
 
 
 class Resolver:
@@ -123,12 +127,11 @@ def draft_of(task: object) -> Draft:
         return _anchored(draft, file.parent)
     if isinstance(task, str):
         return named_source(task).describe()
-    if callable(task):
+    if is_factory(task):
         return {"task": getattr(task, "__name__", type(task).__name__), "from_factory": True}
     raise SpikewrightError(
-        f"a task is an id, a file, an experiment or a function that makes the environment, not a "
-        f"{type(task).__name__}; for an environment, pass `lambda: gymnasium.make(...)`, and for "
-        "rows in memory use spikewright.sklearn"
+        "a task is an id, a file, an experiment, an environment or a function that makes the "
+        f"environment, not a {type(task).__name__}; for rows in memory use spikewright.sklearn"
     )
 
 

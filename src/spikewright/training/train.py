@@ -12,7 +12,7 @@ from spikewright.model.decoders import Decoder
 from spikewright.model.encoders import Encoder
 from spikewright.model.neurons import Neuron
 from spikewright.model.schema import Table
-from spikewright.tasks.source import Factory, Source, is_storable, named_source
+from spikewright.tasks.source import Factory, Source, is_factory, is_storable, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.training.budget import extended
 from spikewright.training.experiment import Draft, Experiment
@@ -54,8 +54,8 @@ def train(
 ) -> Run:
     """Train an agent, and return its run.
 
-    `task` is a Gymnasium id, a function that makes an environment, a table's file with the column
-    `target` to predict, a bundled table's name, or an experiment or its TOML file.
+    `task` is a Gymnasium id, an environment or a function that makes one, a table's file with the
+    column `target` to predict, a bundled table's name, or an experiment or its TOML file.
     The other choices override the experiment's, which override the preset's and the defaults.
     `init` is an agent, a run or the path of one to start from; its neuron and coding are kept.
     `out` is a new or empty folder, by default under `runs/`. `callback` gets each round's
@@ -66,7 +66,7 @@ def train(
     rest = {"preset": preset, "env": env_kwargs, "target": target, "table": table, "seed": seed}
     draft = with_choices(draft_of(task), parts | rest | {"init": init})
     folder = None if out is None else user_path(out)
-    factory = task if callable(task) else None
+    factory = task if is_factory(task) else None
     if not is_storable(draft.get("env", {})):
         # Arguments that a file would change are kept as they are, in a factory of our own.
         factory = Source.within(draft).maker(factory)

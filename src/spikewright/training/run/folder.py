@@ -6,7 +6,7 @@ import os
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import NonNegativeInt
 
@@ -85,6 +85,19 @@ class Checkpoint:
     def awaits_trainer(self) -> bool:
         """Whether a new trainer has yet to make its first round, and so has no state."""
         return 0 < self.restart.rounds == self.progress.rounds
+
+    def reopened(self) -> Self:
+        """So that training goes on. If a finished run kept no state, a new trainer begins here."""
+        old = self.progress
+        if not old.stopped:
+            return self
+        counts = old.model_dump(include={*Spent._fields, "episodes", "validation_episodes"})
+        score = old.champion_score
+        progress = Progress(
+            **counts, champion_score=score, best_score=old.best_score, start_score=score
+        )
+        restart = self.restart if self.trainer else Spent(old.rounds, old.steps, old.seconds)
+        return dataclasses.replace(self, progress=progress, restart=restart)
 
 
 class Run:

@@ -13,7 +13,6 @@ from spikewright.agents.agent import Agent, load
 from spikewright.agents.file import AGENT_FILE, pack
 from spikewright.core import journal, storage
 from spikewright.core.errors import SpikewrightError
-from spikewright.training.budget import reopened
 from spikewright.training.methods.base import Method, Trainer
 from spikewright.training.run.creating import locked
 from spikewright.training.run.folder import (
@@ -82,7 +81,7 @@ class RunWriter:
         """Take on this method's budgets. The folder stays as it is until `commit_extension`."""
         self._before_extension = self.experiment.describe()
         self.experiment = self.experiment.model_copy(update={"method": method})
-        self.checkpoint = self.checkpoint and reopened(self.checkpoint)
+        self.checkpoint = self.checkpoint and self.checkpoint.reopened()
 
     def commit_extension(self) -> None:
         """The checkpoint goes first, and until the next one vouches for either experiment file."""
