@@ -277,9 +277,9 @@ class SpikingConv2d(SpikingLayer):
         self.weight.copy_(filters.view_as(self.weight) / _FAINTEST**0.5)
 
     def export(self, shape: tuple[int, ...] = ()) -> Layer:
-        numbers = map(to_numpy, self.tensors()[:2])
+        weights, bias = map(to_numpy, self.tensors()[:2])
         geometry: Any = {"stride": self.stride, "padding": (self.padding, self.padding)}
-        return Convolution(*numbers, image=as_image(shape), **geometry, **self._exported())
+        return Convolution(weights, bias, image=as_image(shape), **geometry, **self._exported())
 
     def _padded(self, inputs: Tensor) -> Tensor:
         return functional.pad(inputs, [self.padding] * 4) if self.padding else inputs
