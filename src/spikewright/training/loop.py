@@ -11,7 +11,7 @@ from spikewright.agents.activity import with_activity
 from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import stream
-from spikewright.core.storage import Arrays
+from spikewright.core.storage import Arrays, flatten
 from spikewright.training import tensorboard
 from spikewright.training.budget import Deadline, remainder
 from spikewright.training.methods.base import Adopting, Paced, Round, Taught
@@ -182,7 +182,8 @@ class Loop:
         if not self.progress.stopped:
             return self.trainer.state()
         state = self.trainer.state() if self.trainer.journal is None else {}
-        return state if sum(each.nbytes for each in state.values()) <= _KEPT_STATE_BYTES else {}
+        size = sum(each.nbytes for each in flatten(state).values())
+        return state if size <= _KEPT_STATE_BYTES else {}
 
     def _save(self, writer: RunWriter, state: Arrays) -> None:
         champion = self._calibrate()  # An unfinished run's agent is used too.
