@@ -1,5 +1,6 @@
 """Environments as people bring them: one device, vectors, masks, and the old API."""
 
+import re
 from functools import partial
 
 import gymnasium as gym
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from support.environments import Guess, Masked, OldSteps, OneDevice
+from support.paths import ROOT
 from support.runs import outcome
 from toys import brief, interrupt, quick
 
@@ -126,6 +128,11 @@ def test_masks_that_are_missing_or_do_not_fit_are_named(masked_run):
         sw.train(TooShort, quick())
 
 
+def test_a_vector_whose_masks_would_go_unseen_is_refused():
+    with pytest.raises(sw.SpikewrightError, match="DictInfoToList"):
+        sw.train(gym.wrappers.vector.DictInfoToList(gym.make_vec("Masked-v0", 2)), quick())
+
+
 VECTORS = {
     **{
         mode.value: partial(SyncVectorEnv, [partial(limited, kind)] * 3, autoreset_mode=mode)
@@ -147,8 +154,10 @@ def test_dqn_learns_from_a_vector(kind):
     assert sw.train(VECTORS[kind], METHODS["dqn"]).score >= 9.5
 
 
-def test_neat_evolves_in_a_vector_as_in_one_environment():
-    together, alone = (sw.train(env, SHORT["neat"]) for env in (VECTORS["Disabled"], "Masked-v0"))
+@pytest.mark.parametrize("task", ["Masked-v0", "GearAndThrottle-v0"])
+def test_neat_evolves_in_a_vector_as_in_one_environment(task):
+    envs = gym.make_vec(task, 3, vector_kwargs={"autoreset_mode": AutoresetMode.DISABLED})
+    together, alone = (sw.train(env, SHORT["neat"]) for env in (envs, task))
     assert [e["mean_fitness"] for e in together.metrics] == [
         e["mean_fitness"] for e in alone.metrics
     ]
@@ -165,3 +174,15 @@ def test_a_native_vector_resumes_exactly_and_is_left_open(method):
     assert not envs.closed
     with pytest.raises(sw.SpikewrightError, match="already made"):
         sw.train(envs, SHORT[method], env_kwargs={"max_episode_steps": 5})
+
+
+def test_the_guides_examples_run_and_print_what_it_says(capsys):
+    page = (ROOT / "docs" / "environments.md").read_text(encoding="utf-8")
+    script, printed = (
+        "".join(re.findall(rf"(?s)```{e}\n(.*?)```", page)) for e in ("python", "text")
+    )
+    brief = "sw.NEAT(population=16, generations=2, validation_episodes=4)"
+    exec(re.sub(r"sw.NEAT\(.*?\)", brief, script), {})
+    scores, actions, shape = capsys.readouterr().out.splitlines()
+    assert len(set(scores.split())) == 1
+    assert [actions[-1], shape] == [printed.splitlines()[1][-1], printed.splitlines()[2]]

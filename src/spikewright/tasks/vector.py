@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 from numpy.typing import NDArray
 
+from spikewright.core.errors import SpikewrightError
 from spikewright.model.actions import Actions
 from spikewright.tasks.masks import KEY, METHOD, legal_or_all
 
@@ -54,6 +55,10 @@ class Vector:
         """Restart every lane. A native environment takes only the first seed, for all of them."""
         seed: Any = [*seeds, *seeds[:1] * (self.count - len(seeds))] if self._lanes else seeds[0]
         self.observations, self.infos = self.env.reset(seed=seed)
+        if not isinstance(self.infos, dict):
+            raise SpikewrightError(
+                "a vector environment must give its infos as one dict; leave out DictInfoToList"
+            )
         self.masks = self._read_masks(self.infos)
         self._restarting = np.zeros(self.count, bool)
         self._rng = np.random.default_rng(seeds[0])
