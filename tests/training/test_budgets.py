@@ -19,6 +19,7 @@ from spikewright.core import storage
 from spikewright.core.seeds import episode_seeds
 from spikewright.training import loop, terminal
 from spikewright.training.methods.neat.trainer import Evolution
+from spikewright.training.resolving import draft_of, with_choices
 from spikewright.training.selection import Selection
 
 
@@ -197,3 +198,13 @@ def test_a_teacher_is_scored_on_the_champions_test_episodes(monkeypatch):
         env.reset(seed=seed)
         returns.append(sum(env.step(1)[1] for _ in range(10)))
     assert run.summary()["teacher_score"] == pytest.approx(np.mean(returns))
+
+
+def test_only_a_teachers_module_that_the_user_types_is_imported(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("loud_teacher.py").write_text("open('imported', 'w').close()\n")
+    Path("run.toml").write_text('task = "CartPole-v1"\n[method]\nteacher = "loud_teacher:act"\n')
+    draft = with_choices(draft_of("run.toml"), {"seed": 1})
+    assert not Path("imported").exists()
+    with_choices(draft, {"method": {"teacher": "loud_teacher:act"}})
+    assert Path("imported").exists()

@@ -95,8 +95,8 @@ class StudyWriter:
                     now.change_from(known.get(key, now)) for key, now in behaviours.items()
                 ):
                     raise SpikewrightError(
-                        f"the task, or the agent to start from, has changed since {folder} was "
-                        "begun; choose another folder"
+                        f"the task has changed since {folder} was begun, or an agent to start from "
+                        "has; choose another folder"
                     )
                 behaviours = behaviours | known
             stored = {"format": FORMAT_VERSION, "plan": plan.describe(), "tasks": digests}
