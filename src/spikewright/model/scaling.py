@@ -108,5 +108,12 @@ def spanning_scaling(samples: NDArray[np.float32]) -> Scaling:
     center = samples.mean(axis=0, dtype=float, where=measured)
     distances = np.abs(samples - center) * measured
     deviation = np.sqrt((distances**2).mean(axis=0, where=measured))
-    spread = np.maximum(deviation, distances.max(axis=0) / _FARTHEST)
+    return scaling_within(center, deviation, distances.max(axis=0))
+
+
+def scaling_within(
+    center: NDArray[np.float64], deviation: NDArray[np.float64], farthest: NDArray[np.float64]
+) -> Scaling:
+    """Standardise, unless that would leave a value at the `farthest` distance far out."""
+    spread = np.maximum(deviation, farthest / _FARTHEST)
     return Scaling(center, 1 / np.where(spread > _CONSTANT, spread, 1))
