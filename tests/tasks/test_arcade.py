@@ -12,6 +12,7 @@ from spikewright.engine.preprocessing import Camera
 from spikewright.model.pictures import Frames, Picture
 from spikewright.nn import network_of
 from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.opening import actions_of
 from spikewright.tasks.random_play import fingerprint
 from spikewright.tasks.source import Source
 
@@ -105,7 +106,7 @@ def test_a_minatar_episode_depends_on_its_seed_alone():
     for action in range(3):
         env.reset(seed=action)
         env.unwrapped.game.last_action = env.unwrapped.action_set[action]
-        prints.add(fingerprint(env))
+        prints.add(fingerprint(env, actions_of(env)))
     assert len(prints) == 1
 
 

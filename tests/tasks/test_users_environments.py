@@ -51,7 +51,15 @@ class AsksForMasks(Masked):
 def test_each_kind_is_learned(task, method, least):
     settings = METHODS[method]
     if "Camera" in task:
-        settings = brief(gamma=0, window=4, frame_size=24, frame_stack=1, update_every=4)
+        settings = brief(
+            steps=800,
+            gamma=0,
+            window=4,
+            frame_size=16,
+            frame_stack=1,
+            update_every=4,
+            learning_rate=0.002,
+        )
     assert sw.train(task, settings, threads=1).score >= least
 
 

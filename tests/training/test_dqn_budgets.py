@@ -23,6 +23,12 @@ def test_schedules_follow_the_clock_or_the_steps_whichever_leads():
     assert (schedule.epsilon, schedule.learning_rate) == pytest.approx((0.1, 0.55))
 
 
+def test_a_run_against_the_clock_has_short_blocks_whatever_its_steps():
+    settings = {"steps": 10**9, "max_seconds": 600, "test_episodes": 1, "validation_episodes": 1}
+    run = sw.train(Sign, sw.DQN(**settings), callback=lambda _: True)
+    assert (run.steps, run.experiment.method.validate_every) == (1000, 5)
+
+
 @pytest.mark.parametrize(
     ("task", "layers", "observation"),
     [

@@ -119,7 +119,7 @@ class Learner:
         """
 
         def choosable(values: Tensor, state: int) -> Tensor:
-            return values if legal is None else values.where(legal[state], -torch.inf)
+            return values if legal is None else values.masked_fill(~legal[state], -torch.inf)
 
         with torch.no_grad():
             values = choosable(self.target(later, self.generator), 1)

@@ -18,12 +18,13 @@ from spikewright.training.methods.gradient.settings import GradientSettings
 
 if TYPE_CHECKING:
     from spikewright.agents.agent import Agent
+    from spikewright.tasks.task import Task
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=65_536)]
 
 WARM_UP_PARTS = 20  # By default, random play takes one of this many parts of a run.
-_BLOCKS = 100
+_BLOCKS, _TIMED_BLOCK = 100, 1000
 _RANDOM_INPUT_WINDOW = 20  # A few random spikes say too little about a level.
 _IMAGES = {
     "steps": 1_000_000,
@@ -180,6 +181,15 @@ class DQNSettings(GradientSettings):
     @classmethod
     def defaults_with(cls, encoder: type[Encoder]) -> dict[str, Any]:
         return {"window": _RANDOM_INPUT_WINDOW} if issubclass(encoder, Bernoulli) else {}
+
+    @classmethod
+    def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
+        """Against the clock, `steps` may be huge. Blocks stay short, and validations as usual."""
+        if chosen.get("max_seconds") in (None, "none") or "block_steps" in chosen:
+            return {}
+        usual = cls(**_KINDS[task.observations.kind])
+        apart = usual.validate_every * usual.block
+        return {"block_steps": _TIMED_BLOCK, "validate_every": apart // _TIMED_BLOCK}
 
     @classmethod
     def defaults_from(cls, agent: "Agent") -> dict[str, Any]:
