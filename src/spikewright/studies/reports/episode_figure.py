@@ -28,7 +28,7 @@ def episode(source: AgentLike | Episode) -> Figure:
     figure = Figure((WIDTH, above + below), layout="constrained")
     curves: Any = figure
     if played.images:
-        images, curves = figure.subfigures(2, height_ratios=[above, below])
+        images, curves = curves.subfigures(2, height_ratios=[above, below])
         _draw_images(images, played)
     *axes, last = curves.subplots(len(heights), sharex=True, height_ratios=heights)
     for own, (name, series, colour) in zip(axes, rows, strict=True):
