@@ -52,6 +52,12 @@ class Behaviour(Settings):
         changes = map(_change, earlier._steps(), self._steps())
         return next(filter(None, changes), None)
 
+    @property
+    def has_shaped_reward(self) -> bool:
+        """Whether it changes in most steps, even of the episodes in which actions are held."""
+        changes = [np.diff(each[:, 0]) != 0 for each in self._steps()[1::2]]
+        return 2 * sum(each.sum() for each in changes) > sum(map(len, changes))
+
     def _steps(self) -> list[NDArray[np.float64]]:
         flat = (np.frombuffer(base64.b64decode(each), "<f4") for each in self.episodes)
         return [each.reshape(-1, self.columns).astype(float) for each in flat]

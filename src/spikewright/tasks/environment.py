@@ -110,6 +110,10 @@ class EnvironmentTask(Task):
     def behaviour(self) -> Behaviour:
         return Behaviour.of(self.env, self.actions)
 
+    @property
+    def suits_evolution(self) -> bool:
+        return self.physics is not None and not self.behaviour.has_shaped_reward
+
     def play(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
         """Play each member on its row of `seeds`, by the fastest means."""
         physics = self._physics_for(population)
@@ -159,13 +163,9 @@ class EnvironmentTask(Task):
             del cut[0]
         return Evaluation(returns[0], lengths[0], seeds, len(cut))
 
-    def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
-        seeds, played = episode_seeds(seed, "test", episodes), []
-        for own in seeds.tolist():
-            player.reset(own)
-            played.append(play_episode(self.env, player.act, own, self.limit, self.actions.masked))
-        returns, lengths = map(np.array, zip(*played, strict=True))
-        return Evaluation(returns, lengths, seeds)
+    def play_one(self, player: Player, seed: int) -> tuple[float, int]:
+        player.reset(seed)
+        return play_episode(self.env, player.act, seed, self.limit, self.actions.masked)
 
     def watch(
         self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False

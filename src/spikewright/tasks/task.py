@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import episode_seeds
 from spikewright.engine.network import Population
 from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
@@ -108,6 +109,11 @@ class Task(ABC):
         """Where that could change while the digest stays."""
         return None
 
+    @property
+    def suits_evolution(self) -> bool:
+        """Whether episodes cost next to nothing, and their rewards hardly show the way."""
+        return False
+
     @abstractmethod
     def prepare(self, design: Design) -> None:
         """Compile the kernels for `design`, or load them, so that no timing includes that."""
@@ -168,6 +174,13 @@ class Task(ABC):
 
     def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
         """The same episodes, for a controller that is no agent."""
+        seeds = episode_seeds(seed, "test", episodes)
+        played = [self.play_one(player, own) for own in seeds.tolist()]
+        returns, lengths = map(np.array, zip(*played, strict=True))
+        return Evaluation(returns, lengths, seeds)
+
+    def play_one(self, player: Player, seed: int) -> tuple[float, int]:
+        """The return and the length of its episode from this seed."""
         raise SpikewrightError(f"{self.source.task} has no episodes to play")
 
     @abstractmethod
