@@ -33,8 +33,9 @@ TABLES = {
 class GRU(torch.nn.Module):
     """Of our width and depth. Its answer is the mean over time, and validation picks its epoch."""
 
-    def __init__(self, seed: int, updates: int = 3600) -> None:
+    def __init__(self, seed: int, updates: int = 3600, shape: tuple = (WIDTH, LAYERS)) -> None:
         super().__init__()
+        self.width, self.layers = shape
         self.seed, self.updates = seed, updates
 
     def forward(self, recordings: list) -> torch.Tensor:
@@ -47,8 +48,8 @@ class GRU(torch.nn.Module):
         torch.manual_seed(self.seed)
         self.scaler = StandardScaler().fit(np.hstack(X).T)
         self.classes, y = np.unique(y, return_inverse=True)
-        self.gru = torch.nn.GRU(len(X[0]), WIDTH, LAYERS, dropout=0.1)
-        self.readout = torch.nn.Linear(WIDTH, len(self.classes))
+        self.gru = torch.nn.GRU(len(X[0]), self.width, self.layers, dropout=0.1 * (self.layers > 1))
+        self.readout = torch.nn.Linear(self.width, len(self.classes))
         X, y = self._tensors(X), torch.tensor(y)
         rows = train_test_split(range(len(y)), test_size=0.2, stratify=y, random_state=self.seed)
         own, held = map(torch.tensor, rows)

@@ -31,8 +31,7 @@ from toys import Quiz, quick
 
 import spikewright as sw
 from spikewright.agents.activity import task_of
-from spikewright.agents.export import c_interface
-from spikewright.agents.export.arithmetic import Fixed
+from spikewright.agents.export import c_interface, calibration
 from spikewright.agents.export.c_check import require_small_loss
 from spikewright.agents.export.c_host import Compiled
 from spikewright.agents.export.c_interface import Interface
@@ -42,10 +41,10 @@ from spikewright.model.scaling import Scaling
 EXTREMES = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-44]
 
 
-def agreement(agent, integer, count, within=1e-4):
+def agreement(agent, integer, count, within=1e-4, bits=16):
     """Of the example's actions, under the sanitizers. Extreme observations follow the real ones,
     and the example is made to carry on, as firmware does that never asks for a failed entry."""
-    sw.export(agent, "c", integer=integer, episodes=2)
+    sw.export(agent, "c", integer=integer, episodes=2, weight_bits=bits if integer else None)
     space, interface = agent.make_env().observation_space, Interface(agent)
     space.seed(0)
     observations = [space.sample() for _ in range(count)]
@@ -133,13 +132,15 @@ def test_each_filter_keeps_its_own_values(integer):
 
 def test_a_banks_idle_neurons_share_a_slot():
     sw.export(shallow(VECTOR, "intervals"), "c")
-    assert "neurons1[33][1]" in Path("c/agent.h").read_text()  # 3 banks of 20, and 30 outputs.
+    assert (
+        "layer1_neurons[33][1]" in Path("c/agent.h").read_text()
+    )  # 3 banks of 20, and 30 outputs.
 
 
 def test_the_self_test_passes_with_fused_arithmetic_at_hand_and_fails_on_a_change():
     sw.export(evolved(0), "c")
     chips.run(chips.on_host("c", "self_test", ["-std=gnu11", "-O3", "-march=native"]))
-    Path("c/agent.c").write_text(Path("c/agent.c").read_text().replace("WINDOW 20", "WINDOW 4"))
+    Path("c/agent.c").write_text(Path("c/agent.c").read_text().replace("now < 20", "now < 4"))
     with pytest.raises(AssertionError):
         chips.run(chips.on_host("c", "self_test", []))
 
@@ -166,7 +167,9 @@ def test_integer_actions_of_any_size_keep_their_bounds_and_their_detail(bound):
     coding = {"neuron": Bipolar(), "encoder": "signed-pair", "decoder": "rate", "window": 20}
     agent = agent_for(VECTOR, spaces.Box(-bound, bound, (1,)), network, **coding)
     assert (
-        sw.export(agent, "c", integer=True, episodes=10, prefix="host").summary()["agreement"]
+        sw.export(agent, "c", integer=True, weight_bits=16, episodes=10, prefix="host").summary()[
+            "agreement"
+        ]
         > 0.95
     )
     chips.run(chips.on_host("c", "self_test", prefix="host"))
@@ -180,7 +183,10 @@ def test_a_graded_last_layer_is_seen_and_has_room_for_large_values(number):
     observation = agent.make_env().observation_space.sample()
     totals = agent.record([observation]).layers[-1].presynaptic[0].sum(axis=0)
     assert readout.weights @ totals == pytest.approx(agent.q_values(observation), abs=0.1)
-    assert sw.export(agent, "c", integer=True, episodes=10).summary()["agreement"] > 0.85
+    assert (
+        sw.export(agent, "c", integer=True, weight_bits=16, episodes=10).summary()["agreement"]
+        > 0.85
+    )
 
 
 @pytest.mark.parametrize("integer", [False, True])
@@ -339,7 +345,10 @@ def test_a_sentinel_sets_no_format_in_an_environment(make):
         own = dataclasses.replace(
             agent, scaling=scaling, factory=lambda: Quiz(space, actions, lambda *_: 1, draw)
         )
-        assert sw.export(own, "c", integer=True, episodes=30).summary()["agreement"] > 0.98
+        assert (
+            sw.export(own, "c", integer=True, weight_bits=16, episodes=30).summary()["agreement"]
+            > 0.98
+        )
         text = Path("c/agent.c").read_text()
         bits = [int(each) for each in re.findall(r"have (\d+) bits", text)]
         return re.search(r"observation_bits.*", text)[0], np.array(bits)
@@ -386,7 +395,7 @@ def test_only_our_own_unchanged_files_are_replaced():
 def test_a_large_loss_is_refused_until_it_is_accepted(pole_run, cli, monkeypatch):
     line = "export", pole_run.path, "--integer", "--episodes", 5, "--json", "-o"
     assert json.loads(cli(*line, "good")[1])["score"] >= 490
-    monkeypatch.setattr(Fixed, "holding", classmethod(lambda cls, *_: cls(24)))  # Too little room.
+    monkeypatch.setattr(calibration, "HEADROOM", {8: 1e-4, 16: 1e-4})  # Too little room.
     status, _, error = cli(*line, "bad")
     assert (status, "--accept-loss" in error, Path("bad").exists()) == (2, True, False)
     assert json.loads(cli(*line, "bad", "--accept-loss")[1])["score"] < 490

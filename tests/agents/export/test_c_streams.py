@@ -48,7 +48,7 @@ def ticking(weight, bias, decay, window=1, low=10):
 
 def driven(agent, integer, *stretches):
     """Its action after each of these numbers of further decisions."""
-    sw.export(agent, "c", integer=integer, episodes=1)
+    sw.export(agent, "c", integer=integer, episodes=1, weight_bits=16 if integer else None)
     Path("c/examples/agent_driver.c").write_text(DRIVER)
     names = ["-DKIND=float", "-DUNIT=1"]
     if integer:
@@ -109,7 +109,7 @@ def recorded(request, tmp_path_factory):
 @pytest.mark.parametrize("integer", [False, True])
 def test_the_example_answers_each_sample_and_starts_each_recording_from_rest(recorded, integer):
     agent, takes = recorded
-    figures = sw.export(agent, "c", integer=integer).summary()
+    figures = sw.export(agent, "c", integer=integer, weight_bits=16 if integer else None).summary()
     assert figures.get("agreement", 1) > 0.95
     chips.run(chips.on_host("c", "self_test"))
     given = "\n".join(each.to_csv(sep=" ", header=False, index=False) for each in takes)

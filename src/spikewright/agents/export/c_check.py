@@ -7,6 +7,14 @@ from spikewright.core.errors import SpikewrightError
 _FEW = 10  # In a class with fewer rows found, even one counts.
 
 
+def holds(figures: dict[str, Any], max_loss: float) -> bool:
+    try:
+        require_small_loss(figures, max_loss)
+    except SpikewrightError:
+        return False
+    return True
+
+
 def require_small_loss(figures: dict[str, Any], max_loss: float) -> None:
     for label, own in figures.get("classes", {}).items():
         found = own["original_found"]

@@ -12,12 +12,15 @@ from spikewright.agents.export import c_check, calibration
 from spikewright.agents.export.c_host import Compiled
 from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.c_source import Program
+from spikewright.agents.export.c_text import width
 from spikewright.agents.export.options import Options
 from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.source import Factory
 
 _EXAMPLES = "main.c", "self_test.c"
-_VECTORS, _VECTOR_ENTRIES = 100, 2**18
+_MOST_VECTORS, _FEWEST_VECTORS = 100, 6
+_VECTOR_BYTES = 2**13  # Which an Uno can spare.
+_LOSS_FOR_8_BITS = 0.01
 
 
 def generate(
@@ -28,11 +31,16 @@ def generate(
     player: Any
     if options.integer:
         with task_of(agent, env, threads=1) as task:
-            observations, peaks = calibration.calibrate(agent, task)
+            seen = calibration.calibrate(agent, task)
+            observations = seen.observations
             interface = Interface(agent, observations, integer=True)
-            program = Program(agent, interface, prefix, peaks)
-            player = Compiled(program, interface, prefix)
-            figures = task.compare(copy.copy(agent), player, options.episodes)
+            for bits in [options.weight_bits] if options.weight_bits else [8, 16]:
+                program = Program(agent, interface, prefix, seen.ranges(bits))
+                player = Compiled(program, interface, prefix)
+                figures = task.compare(copy.copy(agent), player, options.episodes)
+                figures["weight_bits"] = bits
+                if c_check.holds(figures, min(options.max_loss, _LOSS_FOR_8_BITS)):
+                    break
         if not options.accept_loss:
             c_check.require_small_loss(figures, options.max_loss)
     else:
@@ -51,8 +59,9 @@ def generate(
             "take its usual value off it, and train again",
             stacklevel=1,
         )
-    vectors = _vectors(player, interface, observations)
-    examples = {f"examples/{prefix}_{each}": program.render(each, **vectors) for each in _EXAMPLES}
+    figures |= program.footprint.summary()
+    recorded = vectors(player, interface, observations)
+    examples = {f"examples/{prefix}_{each}": program.render(each, **recorded) for each in _EXAMPLES}
     return {f"{prefix}.h": program.header, f"{prefix}.c": program.source, **examples}, figures
 
 
@@ -60,21 +69,36 @@ def _observations(agent: Agent, env: str | Factory | None) -> list[Any]:
     """For the self-test. The floating-point C can do without real ones."""
     try:
         with task_of(agent, env, threads=1) as task:
-            return task.watch(agent.population, 1, _VECTORS)[0][1]
+            return task.watch(agent.population, 1, _MOST_VECTORS)[0][1]
     except SpikewrightError as error:
         if env is not None:
             raise
         warnings.warn(f"the self-test has random observations, since {error}", stacklevel=1)
         interface, rng = Interface(agent), np.random.default_rng(0)
-        return [interface.invented(rng) for _ in range(_VECTORS)]
+        return [interface.invented(rng) for _ in range(_MOST_VECTORS)]
 
 
-def _vectors(player: Any, interface: Interface, observations: list[Any]) -> dict[str, Any]:
-    chosen = observations[: min(_VECTORS, max(6, _VECTOR_ENTRIES // interface.size))]
-    entries = np.nan_to_num([interface.entries(each) for each in chosen])
+def vectors(player: Any, interface: Interface, observations: list[Any]) -> dict[str, Any]:
+    """The self-test's observations as the C takes them, and the actions that it must give."""
+    size = (interface.size + interface.mask_size) * width(interface.kind)
+    size += interface.actions.size * width(interface.action_kind)
+    chosen = observations[: np.clip(_VECTOR_BYTES // size, _FEWEST_VECTORS, _MOST_VECTORS)]
+    rng, entries, actions = np.random.default_rng(0), [], []
     player.reset(0)
-    if interface.is_integer:
-        actions = [(player.act(each), player.raw_action.copy())[1] for each in chosen]
-    else:  # A table's float64 is rounded on its way into the C.
-        actions = [np.ravel(player.act(interface.rebuilt(each))) for each in entries]
-    return {"entries": entries, "actions": np.array(actions)}
+    for observation in chosen:
+        masks = [_invented_mask(interface, rng)] if interface.mask_size else []
+        entries.append(np.nan_to_num(interface.entries(observation, *masks)))
+        if interface.is_integer:
+            player.act(observation, *masks)
+            actions.append(player.raw_action.copy())
+        else:  # A table's float64 is rounded on its way into the C.
+            action = player.act(interface.rebuilt(entries[-1][: interface.size]), *masks)
+            actions.append(interface.actions.decision_of(action))
+    kind = float if interface.action_kind == "float" else np.int64
+    return {"entries": np.array(entries), "actions": np.array(actions).astype(kind)}
+
+
+def _invented_mask(interface: Interface, rng: np.random.Generator) -> Any:
+    """A mask changes no spike, so any will do that leaves each entry a choice."""
+    draws = [rng.random(count) for count in interface.actions.counts]
+    return np.concatenate([each >= min(each.max(), 0.3) for each in draws])

@@ -45,8 +45,8 @@ class Compiled:
     def reset(self, seed: int = 0) -> None:
         self._library._host_reset(ctypes.c_uint32(seed))
 
-    def act(self, observation: Any) -> Any:
-        entries = self._interface.entries(observation)
+    def act(self, observation: Any, mask: Any = True) -> Any:
+        entries = self._interface.entries(observation, mask)
         self._library._host_act(entries.tobytes(), self._action_address)
         self._decision[:] = self.raw_action * self._unit
         return self._read()

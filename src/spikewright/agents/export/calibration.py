@@ -1,5 +1,6 @@
 """What the integer C needs to know of an agent in play."""
 
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -8,32 +9,75 @@ from numpy.typing import NDArray
 
 from spikewright.agents.activity import records
 from spikewright.agents.agent import Agent
-from spikewright.agents.export.arithmetic import HEADROOM
 from spikewright.agents.export.c_interface import Interface
-from spikewright.agents.export.c_step import formula_of
+from spikewright.agents.export.generator.decision import Ranges
+from spikewright.agents.export.generator.step import formula_of
+from spikewright.model.scaling import FEATURE_LIMIT
 from spikewright.tasks.task import Task, Watched
 
 _DECISIONS_PER_EPISODE = 500
 _FAR = 32  # In deviations, or in a scaled feature's usual size where that is more.
 _MOST_WIDENED = 2**10
+HEADROOM = {8: 4, 16: 16}
+"""Over the largest value seen, by the bits of the weights. Past it, values saturate."""
 
 
-def calibrate(agent: Agent, task: Task) -> tuple[list[Any], list[float]]:
-    """Real observations, and the largest value that each layer must hold."""
+@dataclass(frozen=True)
+class Peaks:
+    """The largest sizes that were seen."""
+
+    features: float
+    layers: NDArray[np.float64]
+    states: list[NDArray[np.float64]]
+    """Of each layer's variables."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    observations: list[Any]
+    ordinary: Peaks
+    """Without sentinels, such as -9999 for a failed reading."""
+    widest: Peaks
+
+    def ranges(self, weight_bits: int) -> Ranges:
+        """Only the finer arithmetic has bits to spare for sentinels."""
+        headroom, ordinary = HEADROOM[weight_bits], self.ordinary
+        widest = self.widest if weight_bits > 8 else ordinary
+        layers = ordinary.layers * headroom
+        return Ranges(
+            features=min(headroom * max(widest.features, 4), FEATURE_LIMIT),
+            layers=np.clip(2 * widest.layers, layers, layers * _MOST_WIDENED).tolist(),
+            states=[(own * headroom**0.5).tolist() for own in ordinary.states],
+            weight_bits=weight_bits,
+        )
+
+
+def calibrate(agent: Agent, task: Task) -> Calibration:
     watched = task.watch(agent.population, limit=_DECISIONS_PER_EPISODE, rare=True)
     observations = [each for _, episode in watched for each in episode]
-    ordinary = _without_far_values(agent, observations)
-    peaks = _peaks(agent, watched, ordinary)
+    near = _without_far_values(agent, observations)
+    ordinary = _peaks(agent, watched, near)
     # A saturated current gives the same spikes, but a graded neuron passes its size on.
     is_graded = any(formula_of(each).is_graded for each in agent.network.layers if each.neuron)
-    if ordinary is not observations and is_graded:
-        widest = 2 * _peaks(agent, watched, observations) / HEADROOM
-        peaks = np.clip(widest, peaks, peaks * _MOST_WIDENED)
-    return observations, peaks.tolist()
+    if near is not observations and is_graded:
+        return Calibration(observations, ordinary, _peaks(agent, watched, observations))
+    widest = Peaks(_largest_feature(agent, observations), ordinary.layers, ordinary.states)
+    return Calibration(observations, ordinary, widest)
+
+
+def _largest_feature(agent: Agent, observations: list[Any]) -> float:
+    interface = Interface(agent)
+    if interface.picture:
+        return 1.0
+    rows = np.array([interface.flat(each)[interface.entry_of] for each in observations])
+    # Each category may turn up.
+    rows = np.vstack([np.where(interface.is_category, each, rows) for each in (0, 1)])
+    sizes = np.abs(agent.scaling.scaled(np.where(np.isnan(rows), agent.scaling.center, rows)))
+    return float(np.nan_to_num(sizes).max())
 
 
 def _without_far_values(agent: Agent, observations: list[Any]) -> list[Any]:
-    """With a feature's centre in place of a sentinel, such as -9999 for a failed reading."""
+    """With a feature's centre in place of a sentinel."""
     interface = Interface(agent)
     if interface.picture:
         return observations
@@ -46,10 +90,12 @@ def _without_far_values(agent: Agent, observations: list[Any]) -> list[Any]:
     return list(map(interface.rebuilt, rows - interface.offset)) if is_far.any() else observations
 
 
-def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> NDArray[np.float64]:
+def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> Peaks:
     """With `observations` in place of those watched. Each episode or recording starts from rest."""
     design, layers = agent.design, agent.network.layers
-    peaks = np.full(len(layers), max(map(abs, design.neuron.parameters().values())))
+    neurons = [layer.neuron or design.neuron for layer in layers]
+    peaks = np.array([max(map(abs, each.parameters().values())) for each in neurons])
+    states = [np.abs(np.array(layer.dynamics.neuron.rest(), float)) for layer in layers]
 
     def note(number: int, *seen: Any) -> None:
         peaks[number] = max(peaks[number], *(np.abs(each).max(initial=0) for each in seen))
@@ -60,9 +106,11 @@ def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> NDArray[n
     given = iter(observations)
     for _, seen in records(agent, [(0, list(islice(given, len(own)))) for _, own in watched]):
         for number, own in enumerate(seen):
-            note(number, own.currents, *own.states)
+            note(number, own.currents, own.spikes, *own.states)
+            sizes = [np.abs(each).max(initial=0) for each in own.states]
+            states[number] = np.maximum(states[number], sizes[: len(states[number])])
         if design.has_receptors:  # Their currents are in the first layer's format.
             note(0, seen[0].presynaptic)
         # The decoder adds up a group's potentials, and its spikes over the window.
         note(-1, seen[-1].potentials * design.group, seen[-1].spikes * design.group * design.window)
-    return peaks
+    return Peaks(_largest_feature(agent, observations), peaks, states)

@@ -11,7 +11,9 @@ from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.options import Options
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "templates/packaging"),
+    loader=jinja2.ChoiceLoader(
+        [jinja2.PackageLoader(__package__, each) for each in ("templates/packaging", "templates")]
+    ),
     trim_blocks=True,
     keep_trailing_newline=True,
     undefined=jinja2.StrictUndefined,

@@ -1,0 +1,1 @@
+"""Writes the C of one particular agent: straight-line code if it is small, and otherwise loops."""
