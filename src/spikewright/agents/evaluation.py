@@ -10,6 +10,7 @@ from pydantic import Field
 from spikewright.agents.activity import task_of, with_activity
 from spikewright.agents.agent import AgentLike, loaded
 from spikewright.agents.costs import costs
+from spikewright.agents.export.c_source import footprint_of
 from spikewright.agents.rows import on_other_rows
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import Seed
@@ -50,6 +51,10 @@ class Inspection:
     footprint_bytes: int
     energy_estimate_pj: float
     relu_energy_estimate_pj: float
+    flash_estimate_bytes: int
+    ram_estimate_bytes: int
+    worst_case_operations: int
+    """These three are of its C in floating point, as in that header."""
 
     def summary(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -117,4 +122,5 @@ def inspect(agent: AgentLike, *, env: str | Factory | None = None) -> Inspection
         spikes=activity.spikes,
         synaptic_operations=activity.synaptic_operations,
         **costs(design, network, activity),
+        **footprint_of(agent).summary(),
     )
