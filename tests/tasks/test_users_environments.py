@@ -120,6 +120,9 @@ def test_nothing_that_plays_takes_an_illegal_action(masked_run):
     assert sw.evaluate(masked_run, 8, env="Masked-v0").score == masked_run.score
     assert sw.watch(masked_run, "play.gif", steps=5).steps == 5
     assert sw.diagnose(masked_run).layers
+    actions = masked_run.agent.design.actions
+    assert actions.sample(np.random.default_rng(0), [0, 0, 1, 0]) == 2
+    assert not actions.with_masks(False).masked  # Sampling has cached its ranges.
 
 
 def test_masks_that_are_missing_or_do_not_fit_are_named(masked_run):

@@ -140,7 +140,8 @@ class Actions(Settings):
         return {name: value for name, value in described.items() if name not in unused}
 
     def with_masks(self, masked: bool) -> Self:
-        return type(self)(**dict(self, masked=masked)) if masked != self.masked else self
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**fields | {"masked": masked})
 
     @property
     def size(self) -> int:
