@@ -38,6 +38,7 @@ from .model.neurons import LIF as LIF
 from .model.neurons import Adaptive as Adaptive
 from .model.neurons import Asymmetric as Asymmetric
 from .model.neurons import CubaLIF as CubaLIF
+from .model.neurons import DelayedLIF as DelayedLIF
 from .model.neurons import Izhikevich as Izhikevich
 from .model.neurons import Neuron as Neuron
 from .model.neurons import ReLU as ReLU

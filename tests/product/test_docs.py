@@ -4,6 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import chips
 from support.paths import ROOT
@@ -134,6 +135,12 @@ def test_the_export_guide_runs(command):
     chips.run("gcc", *chips.STRICT, "-c", "firmware/loop.c")
 
 
+def test_the_firmware_and_nir_examples_run(capsys):
+    exec(blocks("docs/firmware.md", "python")[0], {})
+    exec(blocks("docs/nir.md", "python")[0], {})
+    assert capsys.readouterr().out == blocks("docs/nir.md", "text")[0]
+
+
 def test_the_readmes_python_runs():
     script = blocks("README.md", "python")[0].replace("neuron=", "{'generations': 2}, neuron=")
     exec(script, names := {})
@@ -170,6 +177,8 @@ def test_every_command_in_the_docs_runs(cli, pole_run):
     plants.to_csv("new.csv", index_label="id")
     houses().to_csv("houses.csv", index=False)
     write_takes()
+    shutil.copy(ROOT / "tests" / "data" / "nir" / "recurrent" / "graph.nir", ".")
+    np.save("inputs.npy", np.eye(8).repeat(4, axis=0))
     pages = ["README.md", *sorted(ROOT.glob("docs/*.md"))]
     script = "".join(block for page in pages for block in blocks(page, "sh"))
     lines = re.findall(r"(?:^|\.venv/bin/)spikewright ([^#>\n]+)", script, re.MULTILINE)

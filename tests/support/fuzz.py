@@ -1,4 +1,4 @@
-"""Feed the readers damaged copies of the stored agents and runs, under a cap on memory.
+"""Feed the readers damaged copies of the stored agents, runs or graphs, under a cap on memory.
 
 A file is cut, has bits flipped, or gets wrong content under a good checksum. It must then work, or
 be refused with a `SpikewrightError`. The exit status is the number of files that did neither.
@@ -67,6 +67,24 @@ def alter_arrays(arrays: storage.Arrays, rng: np.random.Generator) -> str:
     return f"{name} in way {way}"
 
 
+def alter_graph(file: Path, rng: np.random.Generator) -> str:
+    import h5py
+
+    with h5py.File(file, "r+") as root:
+        root.visit((names := []).append)
+        name, other = (names[each] for each in rng.integers(len(names), size=2))
+        member, replacement = root[name], root[other]
+        is_numeric = isinstance(member, h5py.Dataset) and member.dtype.kind in "iuf"
+        arrays, change = {name: np.asarray(member[()])} if is_numeric else {}, f"without {name}"
+        if is_numeric and rng.random() < 0.8:
+            change = alter_arrays(arrays, rng)
+        elif isinstance(replacement, h5py.Dataset):
+            arrays, change = {name: replacement[()]}, f"{name} from {other}"
+        del root[name]
+        root.update(arrays)
+    return change
+
+
 def damage(file: Path, rng: np.random.Generator) -> str:
     content, way = bytearray(file.read_bytes()), rng.random()
     if way < 0.05:
@@ -76,6 +94,13 @@ def damage(file: Path, rng: np.random.Generator) -> str:
         content[rng.integers(len(content))] ^= 1 << rng.integers(8)
         file.write_bytes(content)
         return "flipped"
+    if file.suffix == ".nir" and way < 0.4:  # HDF5 has no checksum, and much of a file is blank.
+        for place in rng.choice(np.flatnonzero(content), 4):
+            content[place] = rng.integers(256)
+        file.write_bytes(content)
+        return "scribbled on"
+    if file.suffix == ".nir":
+        return alter_graph(file, rng)
     if file.suffix == ".toml":
         change = alter_tree(draft := tomllib.loads(content.decode()), rng)
         file.write_text(tomli_w.dumps(draft))
@@ -104,6 +129,13 @@ def use_experiment(folder: Path) -> None:
         resolver.resolve(draft_of(folder / "experiment.toml"))
 
 
+def use_graph(folder: Path) -> None:
+    agent = sw.load(folder / "graph.nir")
+    agent.act(np.ones(agent.design.observations.size))
+    json.dumps(sw.inspect(agent).summary())
+
+
+GRAPHS = [(f"../nir/{name}", "graph.nir", use_graph) for name in ("convolutional", "recurrent")]
 TARGETS = [
     *((name, "agent.*", use_agent) for name in ("neat", "table", "dqn", "dqn-image")),
     *((name, "experiment.toml", use_experiment) for name in ("neat", "table", "dqn")),
@@ -117,15 +149,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--graphs", action="store_true", help="NIR files, which read slowly")
     options = parser.parse_args()
+    targets = GRAPHS if options.graphs else TARGETS
     resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
     warnings.simplefilter("ignore")
     outcomes, slowest = Counter[str](), 0.0
     for number in range(options.files):
-        name, pattern, use = TARGETS[number % len(TARGETS)]
+        name, pattern, use = targets[number % len(targets)]
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(shutil.copytree(STORED / name, Path(scratch, name)))
-            if number < len(TARGETS):
+            folder = Path(shutil.copytree(STORED / name, Path(scratch, Path(name).name)))
+            if number < len(targets):
                 use(folder)  # Undamaged, it must work. This also loads the kernels.
                 continue
             change = damage(

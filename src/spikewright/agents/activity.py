@@ -9,6 +9,7 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import controller_for
 from spikewright.model.state import Record
 from spikewright.tasks.environment import EnvironmentTask
+from spikewright.tasks.examples import ExampleTask
 from spikewright.tasks.source import Factory, named_source
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task, Watched
@@ -18,6 +19,9 @@ _RECORDED_AT_ONCE = 2**18  # Neuron steps.
 
 def task_of(agent: Agent, env: str | Factory | None, threads: int | None = 1) -> Task:
     """Its own, split as it was then. `env` is one with the same spaces, or the same table."""
+    is_taskless = agent.source.is_import and agent.factory is None
+    if env is None and (is_taskless or agent.examples is not None):
+        return ExampleTask(agent.source, agent.design, agent.examples)
     if not agent.design.observations.table:
         return environment_of(agent, env, threads)
     if agent.source.from_factory:

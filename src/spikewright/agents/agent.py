@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from spikewright.agents import file as agent_file
 from spikewright.agents.costs import Activity
+from spikewright.agents.importing import nir_network
+from spikewright.agents.importing.nir_file import is_nir
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.seeds import stream
@@ -20,6 +22,7 @@ from spikewright.engine.dispatch import controller_for
 from spikewright.engine.network import Network, Population
 from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
+from spikewright.model.examples import Examples, read_examples
 from spikewright.model.scaling import Scaling
 from spikewright.model.schema import Schema
 from spikewright.model.state import Record, State
@@ -43,6 +46,8 @@ class Agent:
     """If that was a table, a sorted hash of each row that it was trained or validated on."""
     factory: Factory | None = None
     """The user's function that makes the environment. It is never saved."""
+    examples: Examples | None = None
+    """Inputs that stand in for a task. They are never saved."""
     _measured_on: tuple[Any, ...] = ()
     """What `activity` holds for. `dataclasses.replace` hands it on, and so shows a change."""
 
@@ -168,6 +173,13 @@ class Agent:
     def save(self, path: str | os.PathLike[str]) -> None:
         agent_file.write(storage.user_path(path), vars(self))
 
+    def with_examples(self, example: Any) -> Self:
+        """With inputs, [step, batch, ...] or [step, ...], on which to inspect and export it."""
+        if example is None:
+            return self
+        examples = read_examples(example, self.design)
+        return dataclasses.replace(self, examples=examples, activity=None)
+
     def calibrated(self, calibration: Calibration | None) -> Self:
         decoder = self.design.decoder.model_copy(update={"calibration": calibration})
         design = self.design.model_copy(update={"decoder": decoder})
@@ -214,14 +226,22 @@ class Agent:
 AgentLike = Agent | str | os.PathLike[str]
 
 
-def load(path: str | os.PathLike[str], *, env: Factory | None = None) -> Agent:
-    """The agent in a file or a run folder. Nothing in the file is imported or run.
+def load(
+    path: str | os.PathLike[str], *, env: Factory | None = None, example: Any = None, **graph: Any
+) -> Agent:
+    """The agent in a file, a run folder or a NIR graph. Nothing in the file is imported or run.
 
     An agent with your own neuron loads once that neuron's class is defined. `env` is your function
-    that makes the environment, if there was one; only scoring needs it.
+    that makes the environment, if there was one; only scoring needs it. `example` is inputs that
+    stand in for a task. `graph` is what a NIR file does not say: `reset`, `window`, `output`,
+    `time_step`, `written_by` and `last_fires`.
     """
-    with agent_file.read(storage.user_path(path)) as parts:
-        return Agent(**parts, factory=env)
+    file = storage.user_path(path)
+    if graph and not is_nir(file):
+        raise SpikewrightError(f"{next(iter(graph))} is for a NIR graph, and {file} is none")
+    with nir_network.read(file, graph) if is_nir(file) else agent_file.read(file) as parts:
+        agent = Agent(**parts, factory=env)
+    return agent.with_examples(example)
 
 
 def loaded(agent: AgentLike) -> Agent:

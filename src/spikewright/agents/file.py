@@ -26,8 +26,13 @@ Fields = dict[str, Any]
 
 
 def write(file: Path, fields: Fields) -> None:
-    header, arrays = pack(fields | {"source": paths.shareable(fields["source"], file.parent)})
-    storage.write_atomically(file, storage.pack("agent", FORMAT_VERSION, header, arrays))
+    storage.write_atomically(file, packed(fields, file.parent))
+
+
+def packed(fields: Fields, folder: Path) -> bytes:
+    """The content of a file in `folder`."""
+    header, arrays = pack(fields | {"source": paths.shareable(fields["source"], folder)})
+    return storage.pack("agent", FORMAT_VERSION, header, arrays)
 
 
 @contextmanager
@@ -39,8 +44,8 @@ def read(path: Path) -> Iterator[Fields]:
         raise SpikewrightError(
             f"{path} holds no agent; give one run's folder, and resume it if it is unfinished"
         )
-    with storage.unpack(file, "agent", FORMAT_VERSION) as packed:
-        fields = unpack(*packed)
+    with storage.unpack(file, "agent", FORMAT_VERSION) as content:
+        fields = unpack(*content)
         yield fields | {"source": paths.located(fields["source"], file.parent)}
 
 

@@ -30,11 +30,11 @@ def command(
     def register(own: Declaration) -> None:
         def invoke(imports: list[str] | None, as_json: bool, **given: Any) -> None:
             arguments: Arguments = {}
-            for declaration in (*groups, own):
-                values = {name: given[name] for name in signature(declaration).parameters}
-                changed = declaration(**values)
-                arguments |= values if changed is None else changed
             with output.working(imports):
+                for declaration in (*groups, own):
+                    values = {name: given[name] for name in signature(declaration).parameters}
+                    changed = declaration(**values)
+                    arguments |= values if changed is None else changed
                 summary = getattr(sw, own.__name__)(**arguments).summary()
             print(json.dumps(summary) if as_json else "\n".join(lines(summary)))
 

@@ -24,6 +24,14 @@ def flat(assignments: list[str] | None) -> dict[str, Any]:
     return _read(assignments, "--set", "population=200", _value)
 
 
+def graph(assignments: list[str] | None) -> dict[str, Any]:
+    from spikewright.agents.importing.nir_neurons import GraphOptions
+
+    given = _read(assignments, "--graph", "reset=subtract", _value)
+    GraphOptions(**given)  # So that no key is taken for another of `load`'s arguments.
+    return given
+
+
 def variations(assignments: list[str] | None) -> dict[str, list[Any]]:
     return _read(assignments, "--vary", "neuron=cuba-lif,izhikevich", _values, once=True)
 

@@ -81,13 +81,13 @@ def predict(
     labels.write_csv(sys.stdout, probabilities)
 
 
-@command()
-def inspect(agent: AgentPath, env: OtherTask = None) -> None:
+@command(options.agent_or_graph)
+def inspect(env: OtherTask = None) -> None:
     """Show an agent's size, activity and cost per decision."""
 
 
-@command(lines=output.layers)
-def diagnose(agent: AgentPath, env: OtherTask = None) -> None:
+@command(options.agent_or_graph, lines=output.layers)
+def diagnose(env: OtherTask = None) -> None:
     """Measure an agent's potentials, entropy and gradient bias, layer by layer."""
 
 
@@ -115,14 +115,20 @@ def prune(
     """Remove synapses while the validation score holds."""
 
 
-@command()
+@command(options.agent_or_graph)
 def export(
-    agent: AgentPath,
     out: Annotated[Path, Option("--out", "-o", help="A folder for C, or a file for NIR.")],
-    to: Annotated[str, Option(help="c, nir, nir-norse or nir-snntorch.")] = "c",
+    to: Annotated[str, Option(help="c, arduino, nir, nir-norse or nir-snntorch.")] = "c",
     integer: Annotated[
         bool, Option("--integer", help="Fixed point, for a chip with no FPU.")
     ] = False,
+    weight_bits: Annotated[
+        int | None, Option(help="8 or 16 under --integer; by default 8 if the score holds.")
+    ] = None,
+    verify: Annotated[
+        str | None,
+        Option(metavar="CHIP", help="Test and measure it on an emulated m0, m3, m4f or uno."),
+    ] = None,
     prefix: Annotated[str, Option(help="Of the C's names and files.")] = "agent",
     max_loss: Annotated[
         float, Option(help="The share of the score that --integer may lose.")

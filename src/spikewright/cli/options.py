@@ -5,13 +5,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import spikewright as sw
 from spikewright.cli import assignments
 from spikewright.core.errors import SpikewrightError
 
 Arguments = dict[str, Any]
 """Keyword arguments for a command's Python twin."""
 
-AgentPath = Annotated[Path, Argument(metavar="AGENT", help="An agent file or a run folder.")]
+AgentPath = Annotated[
+    Path, Argument(metavar="AGENT", help="An agent file, a run folder or a NIR graph.")
+]
 Threads = Annotated[int | None, Option(help="Cores to use; all by default. Changes no result.")]
 Tensorboard = Annotated[bool, Option("--tensorboard", help="Log the metrics to DIR/tensorboard.")]
 Imports = Annotated[
@@ -42,6 +45,7 @@ _TARGET = "A table's column to predict; with no header, its number."
 _GROUP = "Rows with one value in it stay in one split."
 _RECORDING = "Each row is one sample of the recording that this names."
 _SET = "A setting of the method, or neuron.KEY, encoder.KEY, decoder.KEY, env.KEY or table.KEY."
+_GRAPH = "What a NIR file does not say: reset, window, output, time_step, written_by, last_fires."
 _READING = "How to read a table, such as table.decimal or table.sheet; to evaluate, env.KEY too."
 
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET)]
@@ -103,6 +107,18 @@ def compute(
     threads: Annotated[int | None, Option(help="Cores for each run. Changes no result.")] = None,
 ) -> None:
     """Where a study's runs are made."""
+
+
+def agent_or_graph(
+    agent: AgentPath,
+    example: Annotated[
+        Path | None, Option(metavar="FILE.npy", help="Inputs that stand in for a task.")
+    ] = None,
+    graph: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help=_GRAPH)] = None,
+) -> Arguments:
+    if not (example or graph):
+        return {"agent": agent}
+    return {"agent": sw.load(agent, example=example, **assignments.graph(graph))}
 
 
 def reading_or_env(encoding: Encoding = None, settings: Reading = None) -> Arguments:

@@ -21,6 +21,8 @@ from spikewright.tasks.samples import Rows, Samples, are_recordings
 if TYPE_CHECKING:
     import gymnasium
 
+_IMPORTED = " (imported)"
+
 AnyEnv = Union["gymnasium.Env[Any, Any]", "gymnasium.vector.VectorEnv[Any, Any, Any]"]
 Maker = Callable[..., AnyEnv]
 Factory = Union[Maker, AnyEnv]  # noqa: UP007 (`|` takes no name in quotes)
@@ -56,6 +58,15 @@ class Source(Settings):
     @property
     def is_table(self) -> bool:
         return not self.from_factory and names_a_table(self.task)
+
+    @property
+    def is_import(self) -> bool:
+        """Whether it names a network that was trained elsewhere, on a task that is unknown."""
+        return self.from_factory and self.task.endswith(_IMPORTED)
+
+    @staticmethod
+    def of_import(name: str) -> "Source":
+        return Source(task=name + _IMPORTED, from_factory=True)
 
     @staticmethod
     def within(experiment: dict[str, Any]) -> "Source":
@@ -105,6 +116,8 @@ class Source(Settings):
             if self.from_factory:
                 return partial(factory, **self.env)
             return partial(with_frame_skip, factory, self.env)
+        if self.is_import:
+            raise SpikewrightError(f"{self.task} has no environment; name one with env= or --task")
         if self.from_factory:
             raise SpikewrightError(
                 f"the environment came from {self.task} in Python; pass that function again, or an "

@@ -81,13 +81,22 @@ def test_a_failure_on_the_chip_is_told(chip, body, misses, cause):
 
 
 @needs_chips
-@pytest.mark.parametrize("chip", CHIPS[:3], ids=lambda chip: chip.name)
+@pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)
 def test_an_export_is_verified(agent, chip):
     integer = chip.name != "cortex-m4f"
     figures = sw.export(agent, "c", integer=integer, episodes=2, verify=chip.name).summary()
     assert 50 < figures[f"mean_{chip.unit}"] <= figures[f"worst_{chip.unit}"]
     assert 36 * 2 < figures["measured_flash_bytes"] < 8000
     assert figures["measured_stack_bytes"] < figures["measured_ram_bytes"] < 1000
+
+
+@needs_chips
+def test_cart_pole_and_its_self_test_fit_an_uno(pole_run, cli):
+    line = "--integer", "--episodes=2", "--verify=uno", "--json", "-o", "c"
+    status, printed, _ = cli("export", Path(pole_run), *line)
+    figures = json.loads(printed)
+    assert (status, figures["chip"], figures["verified_decisions"]) == (0, "atmega328p", 100)
+    assert figures["measured_ram_bytes"] < 512
 
 
 def test_chips_have_their_usual_spellings():

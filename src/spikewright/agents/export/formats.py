@@ -2,14 +2,18 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from spikewright.agents.agent import AgentLike, loaded
+from spikewright.agents.agent import Agent, AgentLike, loaded
 from spikewright.agents.export.options import Options
+from spikewright.agents.importing import bare
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.network import Network
 from spikewright.tasks.source import Factory
+
+if TYPE_CHECKING:
+    from spikewright.nn.exporting import Module
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Export:
 
 
 def export(
-    agent: AgentLike | Network,
+    agent: "AgentLike | Network | Module",
     out: str | os.PathLike[str],
     to: str = "c",
     *,
@@ -34,6 +38,8 @@ def export(
     env: str | Factory | None = None,
     weight_bits: int | None = None,
     verify: str | None = None,
+    example: Any = None,
+    output: str | None = None,
 ) -> Export:
     """Write C or an "arduino" library into the folder `out`, or NIR into the file `out`.
 
@@ -42,6 +48,10 @@ def export(
     `to` may also be "nir-norse" or "nir-snntorch", for that library's own importer.
     `weight_bits` is 8 or 16, and by default the fewer that keep the score. `verify` names a chip,
     on whose emulator the C is tested and measured.
+
+    A PyTorch model needs an `example` that it takes, on which the result is checked. For anything
+    else such inputs stand in for a task. A model or a bare network gives its "values", or with
+    `output="class"` the place of the greatest.
     """
     options = Options(
         to=to,
@@ -55,13 +65,48 @@ def export(
         verify=verify,
     )
     path = storage.user_path(out).absolute()
+    network, subject = _subject(agent, example, output, options)
     if options.is_nir:
         from spikewright.agents.export.nir_graph import write_nir
 
-        subject = agent if isinstance(agent, Network) else loaded(agent)
-        return Export(write_nir(subject, path, options.to, options.time_step))
-    if isinstance(agent, Network):
-        raise SpikewrightError("C is for an agent, which has a coding; a bare network goes to nir")
+        return Export(write_nir(network, subject, path, options.to, options.time_step))
     from spikewright.agents.export.c_folder import write_c
 
-    return Export(write_c(loaded(agent), path, options, env))
+    assert subject is not None
+    return Export(write_c(subject, path, options, env))
+
+
+def _subject(
+    given: Any, example: Any, output: str | None, options: Options
+) -> tuple[Network, Agent | None]:
+    """The network and its agent. Only NIR takes a network that is too large to have one."""
+    coding: dict[str, Any] = {}
+    if isinstance(given, Network):
+        network, shape = given, given.layers[0].input_shape
+        running = bare.Running(output=output or "values")
+    elif hasattr(given, "named_modules"):
+        if example is None:
+            raise SpikewrightError("a PyTorch model needs example=, a tensor that it takes")
+        from spikewright.nn.exporting import exported
+
+        model = exported(given, example)
+        network, shape, example = model.network, model.shape, model.inputs
+        usual = "class" if model.encoder else "values"
+        running = bare.Running(window=model.window, output=output or usual)
+        coding = {"encoder": model.encoder, "takes_bytes": model.takes_bytes}
+    elif not isinstance(getattr(given, "agent", given), Agent | str | os.PathLike):
+        raise SpikewrightError(
+            f"cannot export a {type(given).__name__}; give an agent, its path, or a PyTorch model"
+        )
+    elif output is not None:
+        raise SpikewrightError("an agent has its output already; for a graph, give it to sw.load")
+    else:
+        agent = loaded(given).with_examples(example)
+        return agent.network, agent
+    try:
+        agent = Agent(**bare.fields(network, shape, type(given).__name__, running, **coding))
+    except SpikewrightError:
+        if options.is_nir:
+            return network, None
+        raise
+    return network, agent.with_examples(example)

@@ -37,7 +37,7 @@ def _convolution(graph: Graph, layer: Convolution) -> None:
     image, stride = layer.input_shape[1:], layer.stride
 
     def node(weights: Any, bias: Any) -> Any:
-        made = nir.Conv2d(image, weights, stride, 0, 1, 1, bias)
+        made = nir.Conv2d(image, weights, stride, layer.padding, 1, 1, bias)
         if tuple(made.output_type["output"]) != layer.shape:  # It takes the height for the width.
             raise inexpressible("a kernel that is not square")
         return made

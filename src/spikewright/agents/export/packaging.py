@@ -11,9 +11,7 @@ from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.options import Options
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader(__package__, each) for each in ("templates/packaging", "templates")]
-    ),
+    loader=jinja2.PackageLoader(__package__),
     trim_blocks=True,
     keep_trailing_newline=True,
     undefined=jinja2.StrictUndefined,
@@ -82,4 +80,4 @@ def _library_name(text: str) -> str:
 
 
 def _render(template: str, **names: Any) -> str:
-    return _TEMPLATES.get_template(f"{template}.jinja").render(names)
+    return _TEMPLATES.get_template(f"packaging/{template}.jinja").render(names)

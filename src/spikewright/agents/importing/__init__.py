@@ -1,0 +1,1 @@
+"""Agents from networks that were trained elsewhere."""
