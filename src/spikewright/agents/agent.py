@@ -237,7 +237,7 @@ def load(
     `time_step`, `written_by` and `last_fires`.
     """
     file = storage.user_path(path)
-    if graph and not is_nir(file):
+    if graph and file.exists() and not is_nir(file):
         raise SpikewrightError(f"{next(iter(graph))} is for a NIR graph, and {file} is none")
     with nir_network.read(file, graph) if is_nir(file) else agent_file.read(file) as parts:
         agent = Agent(**parts, factory=env)

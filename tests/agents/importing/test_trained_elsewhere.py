@@ -130,6 +130,7 @@ def test_a_class_is_that_with_the_most_spikes():
     for window, given in ((25, inputs[:1]), (None, inputs)):
         agent = sw.load("graph.nir", reset="subtract", window=window, output="class")
         assert [agent.act(each) for each in given][-1] == counts.argmax()
+        assert reference.actions_in_c(agent.with_examples(given), given).flat[-1] == counts.argmax()
 
 
 def test_neurons_that_never_reset_give_their_potentials():

@@ -67,9 +67,14 @@ class Graph:
     @classmethod
     def read(cls, file: Path) -> Self:
         require_extra("nir", "h5py")
-        root = hdf5.read(file, storage.MAX_BYTES["agent"]).get("node", {})
-        if not isinstance(root, dict) or "nodes" not in root:
-            raise ValueError("it holds no graph")
+        try:
+            root = hdf5.read(file, storage.MAX_BYTES["agent"]).get("node", {})
+            if not isinstance(root, dict) or "nodes" not in root:
+                raise ValueError("it holds no graph")
+        except ValueError as error:
+            raise SpikewrightError(
+                f"it is damaged, or is no plain NIR file ({error}); write it again with nir.write"
+            ) from None
         graph = cls({}, [], root.get("metadata", {}))
         graph._add(root, "")
         if len(graph.nodes) > MAX_NODES:
