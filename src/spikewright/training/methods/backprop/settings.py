@@ -7,12 +7,11 @@ from pydantic import Field
 
 from spikewright.core.errors import SpikewrightError
 from spikewright.model.decoders import Decoder
-from spikewright.model.design import MAX_WINDOW, Design
+from spikewright.model.design import Design
 from spikewright.model.encoders import Direct, Encoder
-from spikewright.model.layers import MAX_LAYERS
 from spikewright.model.neurons import Neuron
 from spikewright.model.spaces import Actions, Observations
-from spikewright.training.methods.gradient.settings import Band, GradientSettings
+from spikewright.training.methods.gradient.settings import LayeredSettings
 
 if TYPE_CHECKING:
     from spikewright.tasks.task import Task
@@ -38,27 +37,19 @@ _USUAL_EPOCHS, _UPDATES = 50, (3000, 10_000)
 _FEWEST_EPOCHS, _MOST_ROW_EPOCHS, _MOST_STREAM_EPOCHS = 10, 100, 200
 
 
-class BackpropSettings(GradientSettings):
+class BackpropSettings(LayeredSettings):
     unit: ClassVar[str] = "epoch"
     measure: ClassVar[str] = "training_score"
+    counted_by: ClassVar[str] = "epochs"
     learns_from_rows: ClassVar[bool] = True
 
-    window: int = Field(4, ge=1, le=MAX_WINDOW)
     validate_every: int = Field(1, ge=1)
-    detach_reset: bool = False
-    """With it on, gradients explode over a few hundred samples."""
-    firing_band: Band = (0.01, 0.6)
-    max_gradient_norm: float = Field(1.0, ge=0)
 
     epochs: int = Field(100, ge=1, le=10**7)
     """Passes over the training split. By default they follow from its size, as do the next."""
     batch_size: int = Field(64, ge=1, le=65_536)
     """Rows or recordings behind an update."""
     hidden: int = Field(128, ge=1, le=16_384)
-    """Neurons in each layer."""
-    layers: int = Field(2, ge=1, le=MAX_LAYERS)
-    recurrent: bool = False
-    """Whether each layer also gets its own spikes of the step before."""
     learning_rate: float = Field(1e-2, gt=0, le=1e3)
     """The highest. It rises to this at first, and then falls to 0 along a cosine."""
     weight_decay: float = Field(0.05, ge=0, le=1e3)
@@ -111,7 +102,7 @@ class BackpropSettings(GradientSettings):
     ) -> Design:
         if observations.table is None:
             raise SpikewrightError(
-                "backprop learns from a table's targets; use --method neat or dqn"
+                "backprop learns from a table's targets; use --method ppo, imitation or neat"
             )
         if not isinstance(encoder, Direct) or decoder.reads_spikes:
             raise SpikewrightError(

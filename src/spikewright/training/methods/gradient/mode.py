@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from spikewright.core.errors import SpikewrightError
+from spikewright.core.seeds import stream
 from spikewright.nn.precision import one_thread, true_float32
 
 
@@ -21,3 +22,11 @@ def training_mode() -> Iterator[None]:
         raise SpikewrightError("the GPU ran out of memory; lower batch_size or window") from None
     finally:
         torch.backends.cudnn.deterministic = deterministic
+
+
+@contextmanager
+def founding(seed: int) -> Iterator[None]:
+    """First weights that follow from the run's seed, and leave the user's generator alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(stream(seed, "founding").integers(2**63)))
+        yield

@@ -1,0 +1,1 @@
+"""Imitation by DAgger: a student acts, and a teacher says what it should have done."""

@@ -1,0 +1,1 @@
+"""Proximal policy optimisation: a spiking actor, and a critic that only training needs."""
