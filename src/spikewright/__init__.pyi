@@ -58,7 +58,9 @@ from .training.diagnosis import diagnose as diagnose
 from .training.experiment import Experiment as Experiment
 from .training.methods import DQN as DQN
 from .training.methods import NEAT as NEAT
+from .training.methods import PPO as PPO
 from .training.methods import Backprop as Backprop
+from .training.methods import Imitation as Imitation
 from .training.methods.base import Method as Method
 from .training.methods.base import Round as Round
 from .training.methods.base import Trainer as Trainer
