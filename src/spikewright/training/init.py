@@ -49,7 +49,9 @@ def method_from(agent: Agent, task: Task, draft: Draft) -> type[Method]:
         return presets.method_for(task, draft)
     if fills_lanes(agent.population):
         return NEAT
-    return Backprop if task.kind == "table" else presets.method_for(task, draft)
+    if task.kind == "table":
+        return Backprop
+    return presets.method_for(task, draft, {"encoder": {"name": agent.design.encoder.name}})
 
 
 def fitted(agent: Agent, task: Task) -> Agent:

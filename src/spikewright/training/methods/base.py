@@ -127,7 +127,7 @@ class Method(Named):
 
     @classmethod
     def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
-        """The method's settings whose defaults follow from the data, and from those `chosen`."""
+        """Its settings, or its `neuron`, whose defaults follow from the task and those `chosen`."""
         return {}
 
     @classmethod

@@ -8,7 +8,6 @@ of `conditions`, and gives each of the method's settings one value for each of t
 import tomllib
 from functools import cache
 from importlib import resources
-from importlib.util import find_spec
 from typing import Any
 
 from spikewright.core.errors import SpikewrightError, unknown
@@ -16,12 +15,11 @@ from spikewright.model.encoders import Encoder
 from spikewright.model.schema import EDITION, Table
 from spikewright.tasks.source import Source
 from spikewright.tasks.task import Task
-from spikewright.training.experiment import Draft, Experiment, check_placement, revise
-from spikewright.training.methods import DQN, NEAT, Backprop, Method
+from spikewright.training.experiment import Draft, Experiment, assign, check_placement, revise
+from spikewright.training.methods import NEAT, Method
+from spikewright.training.usual_method import usual_method
 
 Rule = dict[str, Any]
-
-_BACKPROP_ROWS = 500  # For training. From here on it scores better than NEAT.
 
 
 def source_of(draft: Draft) -> Source:
@@ -54,7 +52,7 @@ def resolve(draft: Draft, task: Task) -> Experiment:
     supplied = revise({}, method.defaults(task.observations, task.actions))
     encoder = Encoder.kind(revise(supplied, draft)["encoder"]["name"])
     supplied = revise(supplied, {"method": method.defaults_with(encoder)})
-    supplied = revise(supplied, {"method": method.defaults_for(task, draft.get("method", {}))})
+    supplied = assign(supplied, method.defaults_for(task, draft.get("method", {})))
     if preset := _preset_of(draft):
         if preset["method"] != method.name:
             raise SpikewrightError(
@@ -90,30 +88,10 @@ def _matches(wanted: Any, facts: Any) -> bool:
 
 def method_for(task: Task, draft: Draft, *variations: Draft) -> type[Method]:
     """The one that `draft` names, or else one that suits the task and all these drafts' choices."""
-    if (table := task.observations.table) is None:
-        return _method_of(draft, DQN if task.observations.picture else NEAT)
+    if "name" in draft.get("method", {}):
+        return _method_of(draft, NEAT)
     drafts = draft, *variations
-    chosen = {key for each in drafts for key in each.get("method", ())} - {"name"}
-    parts = (each.get(part, {}) for each in drafts for part in ("encoder", "decoder"))
-    codings = {str(each["name"]).lower() for each in parts if "name" in each}
-    usual: type[Method]
-    if table.has_recordings or table.is_numeric:
-        usual = Backprop
-    elif chosen - {*Backprop.model_fields} or codings - {"direct", "greedy"}:
-        usual = NEAT
-    elif chosen - {*NEAT.model_fields} or codings:
-        usual = Backprop
-    elif chosen & {"hidden", "window"} or any(map(_shapes_the_network, drafts)):
-        usual = NEAT  # Its usual values, such as a few hidden neurons, would ruin Backprop.
-    else:
-        usual = Backprop if task.rows >= _BACKPROP_ROWS and find_spec("torch") else NEAT
-    return _method_of(draft, usual)
-
-
-def _shapes_the_network(draft: Draft) -> bool:
-    return any(draft.get(part) for part in ("neuron", "encoder", "decoder")) or bool(
-        _preset_of(draft)
-    )
+    return _method_of(draft, usual_method(task, drafts, any(map(_preset_of, drafts))))
 
 
 def _method_of(draft: Draft, usual: type[Method]) -> type[Method]:

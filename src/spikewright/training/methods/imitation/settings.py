@@ -34,7 +34,7 @@ class ImitationSettings(ActorSettings):
     layers: int = Field(1, ge=1, le=64)
     steps: int = Field(100_000, ge=1, le=10**12)
 
-    updates: int = Field(200, ge=1, le=10**7)
+    updates: int = Field(100, ge=1, le=10**7)
     """For each `rollout` of decisions."""
     batch_size: int = Field(32, ge=1, le=65_536)
     """Stretches behind an update or, without `carry_state`, decisions."""

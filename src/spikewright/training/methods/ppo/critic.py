@@ -20,6 +20,7 @@ from spikewright.training.methods.ppo.moments import Moments
 from spikewright.training.methods.ppo.rollouts import Rollout, inputs_of
 from spikewright.training.methods.ppo.settings import PPOSettings
 
+_LARGEST_ADVANTAGE = 4.0  # Or one rare failure would decide a whole round's step.
 _UNIT_RATE = 0.1  # How fast the unit of value follows the returns.
 
 
@@ -54,7 +55,13 @@ class Critic:
                 loss = functional.mse_loss(self._network(inputs[batch]), targets[batch])
                 self._learner.descend(loss, rate)
         real = advantages.ravel()[rows]
-        return (advantages - real.mean()) / (real.std() + 1e-6 * self._unit[1]), loss.item()
+        standard = (advantages - real.mean()) / (real.std() + 1e-6 * self._unit[1])
+        return standard.clip(-_LARGEST_ADVANTAGE, _LARGEST_ADVANTAGE), loss.item()
+
+    def changes(self, seen: NDArray[Any]) -> Tensor:
+        """[case, feature]: the last step of each feature in frames[case, frame], standardised."""
+        steps = np.nan_to_num(seen[:, -1] - seen[:, -2])
+        return torch.from_numpy(self._changes.scaling.scaled(steps))
 
     def state(self) -> dict[str, Any]:
         parts = {"learner": self._learner.state(), "changes": self._changes.state()}
@@ -69,11 +76,8 @@ class Critic:
 
     def _inputs(self, seen: NDArray[Any], scaling: Scaling) -> Tensor:
         seen = seen.reshape(-1, *seen.shape[2:])
-        inputs = inputs_of(self._design, scaling, seen)
-        if self._design.carry_state:
-            changes = np.nan_to_num(seen[:, -1] - seen[:, -2])
-            inputs = np.hstack([inputs, self._changes.scaling.scaled(changes)])
-        return torch.from_numpy(inputs)
+        inputs = torch.from_numpy(inputs_of(self._design, scaling, seen))
+        return torch.hstack([inputs, self.changes(seen)]) if self._design.carry_state else inputs
 
     @torch.no_grad()
     def _values(self, inputs: Tensor) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
-_STREAMING = {"window": 1, "recurrent": True}
+_STREAMING = {"neuron": "adaptive", "window": 1, "recurrent": True, "learning_rate": 3e-3}
 _IMAGES = {"rollout": 1024, "epochs": 3, "learning_rate": 5e-4, "gamma": 0.99}
 _RANGES = {
     "learning_rate": (3e-4, 5e-3, "log"),
@@ -45,10 +45,12 @@ class PPOSettings(ActorSettings):
     """What the policy pays, in deviations of the advantage, for each nat that it moves."""
     exploration: float = Field(0.7, ge=1e-4, le=100)
     """The first deviation of the noise on each number, as a share of the way to its bounds."""
-    exploration_rate: float = Field(0.3, ge=0, le=10)
+    exploration_rate: float = Field(0.2, ge=0, le=10)
     """How fast that deviation is learned."""
     entropy: float = Field(0.01, ge=0, le=1e3)
     """The reward for keeping discrete choices open, in the same units for each nat."""
+    observer: float = Field(1.0, ge=0, le=1e3)
+    """Under `carry_state`, the weight of a loss that makes spikes tell how features are changing."""
     truncation: int = Field(16, ge=1, le=10**6)
     """Under `carry_state`, the most decisions that a gradient goes back through."""
 

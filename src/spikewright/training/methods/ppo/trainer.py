@@ -27,12 +27,14 @@ from spikewright.training.methods.gradient.rates import hold_rates, rate_metrics
 from spikewright.training.methods.ppo.critic import Critic, batches
 from spikewright.training.methods.ppo.moments import Moments
 from spikewright.training.methods.ppo.objective import Objective
+from spikewright.training.methods.ppo.observer import Observer
 from spikewright.training.methods.ppo.rollouts import Players, Rollout, inputs_of
 from spikewright.training.methods.ppo.settings import PPOSettings
 
 _READOUT_SCALE = 0.25  # Of its steps. All of its inputs push an output the same way.
 _LAST_RATE = 0.05  # Of the first learning rate.
 _RATE_STEP = 0.98
+_COARSE_NOISE, _LEAST_SIZE = 0.4, 0.02  # As shares of the way to a bound.
 _LEAST_DEVIATION, _WIDEST_CHANGE = 1e-3, 0.05
 _CRITIC_FIRST = 5  # Rounds in which an adopted actor waits for a critic that knows it.
 
@@ -46,8 +48,8 @@ class PolicyOptimisation:
         self._heads = Heads(design.actions)
         self.deviations = np.full(self._heads.numbers, settings.exploration)
         self.scaling = first_scaling(design, task, seed)
-        self._follows_features = not design.picture and design.encoder.scaling == "learned"
-        self._features = Moments(len(self.scaling.center))
+        is_learned = not design.picture and design.encoder.scaling == "learned"
+        self._follow(np.flatnonzero(~design.observations.categorical if is_learned else []))
         count = min(settings.environments, settings.rollout // 2)
         self._environments = task.environments(count, design, seed)
         self._seat(new_actor(settings, design, self.scaling, task, seed))
@@ -56,8 +58,10 @@ class PolicyOptimisation:
 
     def adopt(self, agent: Agent) -> None:
         self._seat(adopted_actor(self.settings, self.design, agent, self.task))
-        self.scaling, self._follows_features = agent.scaling, False
-        self._first_update = min(_CRITIC_FIRST, self.settings.rounds // 4)
+        self.scaling = agent.scaling
+        self._follow(np.zeros(0, int))
+        self._first_update = min(_CRITIC_FIRST, 1 + self.settings.rounds // 10)
+        self.deviations = np.zeros_like(self.deviations)  # Until a round has shown its actions.
 
     def pace(self, share: float) -> None:
         self._time_used = share
@@ -66,7 +70,7 @@ class PolicyOptimisation:
         settings, rng = self.settings, stream(self.seed, "learning", self.rounds)
         done = min(max(self.steps / settings.steps, self._time_used), 1)
         slowing = 1 - (1 - _LAST_RATE) * done
-        self._follow_features()
+        self._rescale()
         with training_mode():
             noise = self._noise(rng)
             rollout = self.players.play(self.actor.export(), self.scaling, noise, self.task.threads)
@@ -78,10 +82,13 @@ class PolicyOptimisation:
                 objective = Objective(
                     settings, self._heads, rollout, advantages, noise, self.deviations
                 )
-                metrics |= self._improve(rollout, objective, settings.learning_rate * slowing, rng)
+                rate = settings.learning_rate * slowing * self._care()
+                metrics |= self._improve(rollout, objective, rate, rng)
                 self._adapt_exploration(advantages[rollout.acted], noise[rollout.acted])
-        if self._follows_features:
-            self._features.add(rollout.seen[:, :, -1])
+            elif not self.rounds:
+                self._size_noise(rollout)
+        if len(self._followed):
+            self._features.add(rollout.seen[:, :, -1, self._followed])
         if self._heads.numbers:
             metrics["exploration"] = float(self.deviations.mean())
         self.rounds += 1
@@ -119,14 +126,30 @@ class PolicyOptimisation:
     def _seat(self, actor: Actor) -> None:
         self.actor = actor
         scales = actor.scales(_READOUT_SCALE)
-        self._learner = Learner(actor, self.settings.max_gradient_norm, scales)
+        self._observer = Observer(actor, self.design)
+        learned = torch.nn.ModuleList([actor, self._observer])
+        self._learner = Learner(learned, self.settings.max_gradient_norm, scales)
         self.players = Players(self.design, self._environments, actor.export())
 
-    def _follow_features(self) -> None:
+    def _follow(self, features: NDArray[np.intp]) -> None:
+        """These are standardised anew in each round."""
+        self._followed, self._features = features, Moments(len(features))
+
+    def _rescale(self) -> None:
         if self._features.count:
-            is_fixed, seen = self.design.observations.categorical, self._features.scaling
-            pairs = zip(self.scaling, seen, strict=True)
-            self.scaling = Scaling(*(np.where(is_fixed, old, new) for old, new in pairs))
+            self.scaling = Scaling(*map(np.copy, self.scaling))
+            for own, seen in zip(self.scaling, self._features.scaling, strict=True):
+                own[self._followed] = seen
+
+    def _care(self) -> float:
+        """Steps shrink with the noise, since the noise is what a move is measured against."""
+        return min(1.0, self.deviations.mean() / _COARSE_NOISE) if self._heads.numbers else 1.0
+
+    def _size_noise(self, rollout: Rollout) -> None:
+        """For an adopted actor, which may use only a small part of its range."""
+        shares = self._heads.taken(rollout.decisions[rollout.acted]).double().numpy()
+        sizes = np.sqrt((shares**2).mean(axis=0)).clip(_LEAST_SIZE, None)
+        self.deviations = self.settings.exploration * sizes
 
     def _noise(self, rng: np.random.Generator) -> NDArray[np.float32]:
         """[step, environment, output]. With Gumbel's, the highest choice is a draw from a softmax."""
@@ -156,15 +179,18 @@ class PolicyOptimisation:
         rates = self.actor.signed_rates(signal, weights, starts)
         hold_rates(self.actor.layers, rates, settings.firing_band, _RATE_STEP)
         norms = []
+        changes = self.critic.changes(seen) if self.design.carry_state else None
         for _ in range(settings.epochs):
             for batch in batches(cases, count, rng):
                 own, weights, signal, starts = given(batch)
-                outputs = self.actor(signal, starts).outputs
-                loss = (objective.losses(outputs, own) * weights).mean()
-                norms.append(self._learner.descend(loss, rate))
+                done = self.actor(signal, starts)
+                losses = objective.losses(done.outputs, own)
+                if changes is not None:
+                    losses = losses + settings.observer * self._observer(done, changes[own])
+                norms.append(self._learner.descend((losses * weights).mean(), rate))
         self._learner.require_stable(norms, f"by step {self.steps:,}")
         return {
-            "kl": float((objective.divergence(outputs, own) * weights).sum() / weights.sum()),
+            "kl": float((objective.divergence(done.outputs, own) * weights).sum() / weights.sum()),
             "gradient_norm": float(np.mean(norms)),
             "layers": rate_metrics(rates),
         }
