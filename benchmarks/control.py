@@ -139,7 +139,9 @@ def random_play(task: str) -> float:
     env = gym.make(task)
     env.action_space.seed(0)
     seeds = episode_seeds(0, "test", 20).tolist()
-    return np.mean([play_episode(env, lambda _: env.action_space.sample(), s, 10_000)[0] for s in seeds])
+    return np.mean(
+        [play_episode(env, lambda _: env.action_space.sample(), s, 10_000)[0] for s in seeds]
+    )
 
 
 def cell(values: list[float], mark: str = "") -> str:

@@ -15,10 +15,16 @@ from toys import brief, quick
 import spikewright as sw
 from spikewright.agents.activity import task_of
 
+EPISODES = {"validate_every": 1, "validation_episodes": 4, "test_episodes": 4}
 JOBS = {
     "neat": ("CartPole-v1", quick(population=100, validate_every=1, add_neuron=0.3)),
     "dqn": ("CartPole-v1", brief(steps=600, block_steps=150, learning_starts=100, hidden=(16,))),
     "backprop": ("wine", sw.Backprop(epochs=4, hidden=32, dropout=0.1, noise=0.1)),
+    "ppo": ("Pendulum-v1", sw.PPO(steps=2048, rollout=512, hidden=16, **EPISODES)),
+    "imitation": (
+        "balancer:Balancer-v0",
+        sw.Imitation(teacher="balancer:lqr", steps=2400, rollout=600, updates=20, **EPISODES),
+    ),
 }
 
 

@@ -17,7 +17,7 @@ class Backprop(BackpropSettings):
     name: ClassVar[str] = "backprop"
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
-        import_extra("torch", "dqn")
+        import_extra("torch", "torch")
         from spikewright.training.methods.backprop.trainer import Supervised
 
         return Supervised(self, design, task, seed)

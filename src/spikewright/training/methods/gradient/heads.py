@@ -1,4 +1,4 @@
-"""An actor's outputs as a policy: a softmax over each entry's choices, then a share for each number."""
+"""An actor's outputs as a policy: a softmax for each discrete entry, a share for each number."""
 
 import numpy as np
 import torch

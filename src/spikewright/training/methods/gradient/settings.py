@@ -69,7 +69,9 @@ class LayeredSettings(GradientSettings):
     ) -> Design:
         for name, own in _sizes_of(agent).items():
             if getattr(self, name) != own:
-                raise SpikewrightError(f"the agent to start from has {name}={own}; leave {name} out")
+                raise SpikewrightError(
+                    f"the agent to start from has {name}={own}; leave {name} out"
+                )
         return super().design_from(agent, neuron, encoder, decoder)
 
 

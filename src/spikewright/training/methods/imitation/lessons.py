@@ -1,4 +1,4 @@
-"""What the teacher would have done, wherever the student has been: gathered, kept and drawn from."""
+"""What the teacher would have done, wherever the student has been."""
 
 from typing import Any, NamedTuple, Self
 

@@ -19,7 +19,7 @@ class Imitation(ImitationSettings):
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
         teacher = Teacher(self.teacher, design)
-        import_extra("torch", "dqn")
+        import_extra("torch", "torch")
         from spikewright.training.methods.imitation.trainer import DAgger
 
         return DAgger(self, design, task, seed, teacher)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
+from spikewright.model.design import MAX_WINDOW
+from spikewright.model.layers import MAX_LAYERS
 from spikewright.training.methods.gradient.actor_settings import ActorSettings
 from spikewright.training.methods.gradient.settings import Band
 
@@ -24,14 +26,14 @@ _RANGES = {
 
 class ImitationSettings(ActorSettings):
     teacher: Any = None
-    """A function, an object with `predict`, or an agent. As text, module:name or an agent's file."""
+    """A function, an object with `predict`, or an agent. As text, module:name or a file."""
 
-    window: int = Field(1, ge=1, le=10_000)
+    window: int = Field(1, ge=1, le=MAX_WINDOW)
     carry_state: bool = True
     validate_every: int = Field(5, ge=1)
     firing_band: Band = (0.01, 0.8)
-    hidden: int = Field(16, ge=1, le=16_384)
-    layers: int = Field(1, ge=1, le=64)
+    hidden: int = Field(8, ge=1, le=16_384)
+    layers: int = Field(1, ge=1, le=MAX_LAYERS)
     steps: int = Field(100_000, ge=1, le=10**12)
 
     updates: int = Field(100, ge=1, le=10**7)

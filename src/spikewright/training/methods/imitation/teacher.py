@@ -37,7 +37,7 @@ class Teacher:
         elif isinstance(given, type):
             raise SpikewrightError(f"the teacher {given.__name__} is a class; give an instance")
         elif not callable(call := getattr(given, "predict", given)):
-            raise SpikewrightError(f"a teacher is {_KINDS}, not a {type(given).__name__}")
+            raise SpikewrightError(f"a teacher is {_KINDS}, not {given!r:.40}")
         else:
             self._call = call
         self._keywords = _keywords(self._call, predicts=hasattr(given, "predict"))

@@ -1,4 +1,4 @@
-"""DAgger (Ross, Gordon and Bagnell, 2011): play, let the teacher label, and learn from all labels."""
+"""DAgger (Ross, Gordon and Bagnell, 2011): play, let the teacher label, and learn."""
 
 import math
 from dataclasses import replace
@@ -71,7 +71,9 @@ class DAgger:
         used = np.linspace(began, min(self.steps, settings.steps), updates + 2)[1:-1]
         shares = np.maximum(used / settings.steps, self._time_used)
         with training_mode():
-            metrics = self._learn([settings.learning_rate * cosine_schedule(e) for e in shares], rng)
+            metrics = self._learn(
+                [settings.learning_rate * cosine_schedule(e) for e in shares], rng
+            )
         self.rounds += 1
         return Round(self.steps - began, len(returns), float(np.mean(returns)), metrics)
 
@@ -172,7 +174,9 @@ class DAgger:
         heads, decisions, loss = self._heads, self.lessons.decisions[rows], torch.zeros(())
         if heads.choices:
             legal = torch.from_numpy(self.lessons.legal[rows]) if self.lessons.legal.size else None
-            loss = loss - heads.log_chances(outputs, legal).gather(-1, heads.chosen(decisions)).sum()
+            loss = (
+                loss - heads.log_chances(outputs, legal).gather(-1, heads.chosen(decisions)).sum()
+            )
         if heads.numbers:
             sizes, wanted = heads.shares(self._sizes), heads.taken(decisions)
             shares = heads.shares(outputs) * sizes

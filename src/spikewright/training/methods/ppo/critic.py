@@ -1,4 +1,4 @@
-"""The value of each state, and from it each action's advantage. It never spikes, and is not saved."""
+"""The value of each state, and so each action's advantage. It never spikes, and is not saved."""
 
 import math
 from collections import OrderedDict

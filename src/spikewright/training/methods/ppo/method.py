@@ -17,7 +17,7 @@ class PPO(PPOSettings):
     name: ClassVar[str] = "ppo"
 
     def start(self, design: Design, task: "Task", seed: int) -> Trainer:
-        import_extra("torch", "dqn")
+        import_extra("torch", "torch")
         from spikewright.training.methods.ppo.trainer import PolicyOptimisation
 
         return PolicyOptimisation(self, design, task, seed)

@@ -50,7 +50,7 @@ class PPOSettings(ActorSettings):
     entropy: float = Field(0.01, ge=0, le=1e3)
     """The reward for keeping discrete choices open, in the same units for each nat."""
     observer: float = Field(1.0, ge=0, le=1e3)
-    """Under `carry_state`, the weight of a loss that makes spikes tell how features are changing."""
+    """Under `carry_state`, the weight of a loss that makes spikes tell how features change."""
     truncation: int = Field(16, ge=1, le=10**6)
     """Under `carry_state`, the most decisions that a gradient goes back through."""
 

@@ -31,7 +31,6 @@ from spikewright.training.methods.ppo.observer import Observer
 from spikewright.training.methods.ppo.rollouts import Players, Rollout, inputs_of
 from spikewright.training.methods.ppo.settings import PPOSettings
 
-_READOUT_SCALE = 0.25  # Of its steps. All of its inputs push an output the same way.
 _LAST_RATE = 0.05  # Of the first learning rate.
 _RATE_STEP = 0.98
 _COARSE_NOISE, _LEAST_SIZE = 0.4, 0.02  # As shares of the way to a bound.
@@ -125,7 +124,8 @@ class PolicyOptimisation:
 
     def _seat(self, actor: Actor) -> None:
         self.actor = actor
-        scales = actor.scales(_READOUT_SCALE)
+        # All of the readout's inputs push an output the same way, so many of them move slowly.
+        scales = actor.scales(readout=max(16 / actor.readout.weight.shape[1], 0.25))
         self._observer = Observer(actor, self.design)
         learned = torch.nn.ModuleList([actor, self._observer])
         self._learner = Learner(learned, self.settings.max_gradient_norm, scales)
@@ -152,7 +152,7 @@ class PolicyOptimisation:
         self.deviations = self.settings.exploration * sizes
 
     def _noise(self, rng: np.random.Generator) -> NDArray[np.float32]:
-        """[step, environment, output]. With Gumbel's, the highest choice is a draw from a softmax."""
+        """[step, environment, output]. Gumbel's makes the highest choice a softmax's draw."""
         wanted = min(self.settings.rollout, self.settings.steps - self.steps)
         shape = max(math.ceil(wanted / self.players.count), 2), self.players.count
         choices = rng.gumbel(size=(*shape, self._heads.choices))

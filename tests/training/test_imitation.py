@@ -1,0 +1,174 @@
+"""Imitation: each kind of teacher, the lessons that it keeps, and going on from a student."""
+
+import json
+import signal
+from pathlib import Path
+
+import balancer
+import numpy as np
+import pytest
+from support.runs import outcome
+from toys import Side
+
+import spikewright as sw
+from spikewright.training.methods.imitation.lessons import Lessons
+
+QUIET = {"threads": 1, "progress": False}
+
+
+def taught(teacher, **changes):
+    brief = {"steps": 1200, "rollout": 300, "updates": 40, "validation_episodes": 4}
+    return sw.Imitation(teacher=teacher, **brief | {"test_episodes": 10} | changes)
+
+
+def sign(observation):
+    return int(observation[0] > 0)
+
+
+@pytest.fixture(scope="module")
+def student(tmp_path_factory):
+    method = sw.Imitation(teacher=balancer.lqr, steps=30_000, test_episodes=10)
+    return sw.train("Balancer-v0", method, out=tmp_path_factory.mktemp("student"), **QUIET)
+
+
+def test_a_small_streaming_student_balances_as_the_lqr_does(student):
+    agent, summary = student.agent, student.summary()
+    assert (agent.design.window, agent.design.carry_state) == (1, True)
+    assert [layer.size for layer in agent.network.layers] == [8, 1]
+    assert summary["score"] > 0.995 * summary["teacher_score"] > 290
+    theirs = balancer.measure(balancer.lqr, episodes=10)
+    ours = balancer.measure(agent.act, agent.reset, episodes=10)
+    assert ours[1] < 1.25 * theirs[1]
+
+
+def test_ppo_improves_on_the_student_of_a_poor_teacher():
+    def timid(observation):
+        return 0.5 * observation
+
+    task = "support.environments:UnboundedForce-v0"  # The best force is four times the teacher's.
+    first = sw.train(task, taught(timid), **QUIET)
+    method = sw.PPO(steps=30_000, rollout=512, gamma=0.0, validate_every=10, test_episodes=10)
+    second = sw.train(task, method, init=first, **QUIET)
+    assert first.score < 6
+    assert second.score > 8.5
+    assert second.agent.network.synapses == first.agent.network.synapses
+
+
+@pytest.mark.parametrize("method", ["ppo", "imitation"])
+def test_an_adopted_student_starts_as_it_was(student, method):
+    settings = {"name": method, "steps": 300, "learning_rate": 1e-30, "test_episodes": 1}
+    settings |= {"teacher": balancer.lqr} if method == "imitation" else {}
+    run = sw.train("Balancer-v0", settings, init=student, **QUIET)
+    for ours, theirs in zip(run.agent.network.layers, student.agent.network.layers, strict=True):
+        for name, values in theirs.arrays().items():
+            np.testing.assert_allclose(ours.arrays()[name], values, rtol=1e-6)
+    assert run.metrics[-1]["validation"] == pytest.approx(run.summary()["start_score"], abs=0.5)
+
+
+class Baselines:
+    """With the signature of Stable-Baselines3's `predict`. It errs unless it is used rightly."""
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        assert episode_start[0] == (state is None)
+        return np.array(sign(observation) if deterministic else 0), (state or 0) + 1
+
+
+class Plain:
+    def predict(self, observation):
+        return sign(observation)
+
+
+@pytest.mark.parametrize("teacher", [sign, Baselines(), Plain(), "test_imitation:sign"], ids=repr)
+def test_a_teacher_of_any_kind_is_learned_from(teacher):
+    summary = sw.train("toys:Sign-v0", taught(teacher), **QUIET).summary()
+    assert summary["teacher_score"] == pytest.approx(1)
+    assert summary["score"] > 0.9
+
+
+def test_an_evolved_agent_teaches_from_its_file(pole_run, cli):
+    settings = "--set=steps=12000", "--set=test_episodes=10", "--set=validation_episodes=8"
+    status, output, _ = cli("train", "CartPole-v1", "--teacher", pole_run.path, *settings, "--json")
+    summary = json.loads(output)
+    assert (status, summary["method"], summary["teacher_score"]) == (0, "imitation", 500)
+    assert summary["score"] > 450
+
+
+def test_a_teacher_with_a_state_sees_each_episode_in_order():
+    class Counting:
+        def __init__(self):
+            self.counts = []
+
+        def reset(self):
+            self.counts.append(0)
+
+        def __call__(self, observation):
+            self.counts[-1] += 1
+            return sign(observation)
+
+    sw.train("toys:Sign-v0", taught(teacher := Counting(), steps=300), **QUIET)
+    assert teacher.counts == [10] * (30 + 10)  # Training's episodes, and the test's.
+
+
+def test_a_student_learns_from_images():
+    method = taught(lambda image: int(image[0, -1] > 0), steps=600)
+    run = sw.train(Side, method, **QUIET)
+    assert run.agent.network.layers[0].kind == "convolution"
+    assert run.score > 0.95
+
+
+def test_a_file_never_brings_a_teacher_back_by_itself(command):
+    def interrupt(record):
+        if record["round"] == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    whole = sw.train("toys:Sign-v0", taught(sign), out="whole", **QUIET)
+    with pytest.raises(KeyboardInterrupt):
+        sw.train("toys:Sign-v0", taught(sign), out="broken", callback=interrupt, **QUIET)
+    with pytest.raises(sw.SpikewrightError, match="<sign>; pass it again"):
+        sw.resume("broken")
+    assert outcome(sw.resume("broken", teacher=sign)) == outcome(whole)
+
+    Path("trap.py").write_text("open('imported', 'w')")
+    text = (whole.path / "experiment.toml").read_text()
+    Path("foreign.toml").write_text(text.replace("<sign>", "trap:rule"))
+    result = command("train", "foreign.toml", "--import", "toys")
+    assert "if you trust it, add --teacher trap:rule" in result.stderr
+    assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("teacher", "message"),
+    [
+        (None, "needs a teacher"),
+        (3, "or an agent, not 3"),
+        (Plain, "is a class"),
+        ("toys:nothing", "has no teacher 'nothing'"),
+        ("missing.safetensors", "missing.safetensors"),
+        (lambda observation: 1 / 0, r"the teacher failed \(ZeroDivisionError"),
+        (lambda observation: 2, "teacher's answer is no action.*from 0 to 1"),
+        (lambda observation: None, "teacher's answer is no action"),
+    ],
+)
+def test_a_teacher_that_cannot_teach_is_named(teacher, message):
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.train("toys:Sign-v0", taught(teacher), **QUIET)
+
+
+def test_a_teacher_of_another_task_is_refused(pole_run):
+    with pytest.raises(sw.SpikewrightError, match="made for CartPole-v1, which has other"):
+        sw.train("toys:Sign-v0", taught(pole_run.agent))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stretch_stays_in_its_episode_and_settles_before_it_is_judged(seed):
+    rng = np.random.default_rng(seed)
+    lengths, length = rng.integers(1, 40, 6), int(rng.integers(1, 17))
+    cut = rng.integers(lengths[0])  # The oldest episode has lost its beginning.
+    ages = np.concatenate([np.arange(each) for each in lengths])[cut:]
+    episodes = np.repeat(np.arange(6), lengths)[cut:]
+    rows, present, judged = Lessons(None, None, None, ages).stretches(3000, length, rng)
+    assert (episodes[rows] == episodes[rows[0]])[present].all()
+    assert (rows - rows[0] == np.arange(len(rows))[:, None])[present].all()
+    assert set(rows[judged]) == set(range(len(ages)))
+    is_midway = (ages[rows[0]] > 0) & (rows[0] > 0)
+    assert not judged[: length // 4, is_midway].any()
