@@ -1,6 +1,7 @@
 """Environments as people bring them: one device, vectors, masks, and the old API."""
 
 import re
+import signal
 from functools import partial
 
 import gymnasium as gym
@@ -10,19 +11,51 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from support.environments import Guess, Masked, OldSteps, OneDevice
 from support.paths import ROOT
 from support.runs import outcome
-from toys import brief, interrupt, quick
+from toys import brief, quick
 
 import spikewright as sw
 from spikewright.tasks import workers
 
+
+def teacher(observation, mask=(1, 1)):
+    """The legal one of the two actions for the number's side."""
+    half = len(mask) // 2
+    first = half * int(observation[0] > 0)
+    return first + int(np.argmax(mask[first : first + half]))
+
+
+SCORING = {"validation_episodes": 4, "test_episodes": 8}
 METHODS = {
+    "ppo": sw.PPO(steps=6000, rollout=300, gamma=0, hidden=32, environments=6, **SCORING),
+    "imitation": sw.Imitation(
+        teacher=teacher, steps=1000, rollout=250, carry_state=False, **SCORING
+    ),
     "neat": quick(generations=12, episodes=2, champion="validation"),
     "dqn": brief(gamma=0, learning_rate=0.003, window=4),
 }
 SHORT = {
+    "ppo": sw.PPO(steps=260, rollout=65, hidden=8, validate_every=1, **SCORING),
+    "imitation": sw.Imitation(
+        teacher=teacher, steps=160, rollout=40, updates=2, validate_every=1, **SCORING
+    ),
     "neat": quick(population=8, generations=3, validate_every=1),
     "dqn": brief(steps=452, block_steps=113, validate_every=1),
 }
+AGAIN = {"imitation": {"teacher": teacher}}
+
+
+def interrupted(train, **again):
+    """What a run ends with if it is stopped after its second round, and resumed."""
+
+    def stop(record):
+        seen.append(record)
+        if len(seen) == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    seen = []
+    with pytest.raises(KeyboardInterrupt):
+        train(out="run", callback=stop)
+    return outcome(sw.resume("run", **again))
 
 
 def limited(kind):
@@ -42,6 +75,10 @@ class AsksForMasks(Masked):
     [
         ("Masked-v0", "neat", 9.5),
         ("Masked-v0", "dqn", 9.5),
+        ("Masked-v0", "ppo", 9.5),
+        ("Masked-v0", "imitation", 9.5),
+        ("UnboundedForce-v0", "ppo", 8),
+        ("GearAndThrottle-v0", "ppo", 7),
         ("UnboundedForce-v0", "neat", 7),  # Standing still earns 3.
         ("GearAndThrottle-v0", "neat", 7.5),  # Guessing earns 4 at most.
         ("CameraAndSwitch-v0", "dqn", 9.5),
@@ -70,9 +107,7 @@ def test_one_device_is_open_once_at_a_time_and_resumes_exactly(method, monkeypat
     train = partial(sw.train, "OneDevice-v0", SHORT[method], threads=2)
     with pytest.warns(UserWarning, match="no more than 1 .*the port is busy"):  # noqa: PT031
         unbroken = train()
-        with pytest.raises(KeyboardInterrupt):
-            train(out="run", callback=interrupt)
-        assert outcome(sw.resume("run", threads=2)) == outcome(unbroken)
+        assert interrupted(train, threads=2, **AGAIN.get(method, {})) == outcome(unbroken)
     assert sw.evaluate(unbroken, 8, threads=1).score == unbroken.score
     assert not OneDevice.is_open
 
@@ -161,8 +196,9 @@ def test_a_vector_plays_the_same_test_episodes_as_one_environment(masked_run, ki
 
 
 @pytest.mark.parametrize("kind", [mode.value for mode in AutoresetMode])
-def test_dqn_learns_from_a_vector(kind):
-    assert sw.train(VECTORS[kind], METHODS["dqn"]).score >= 9.5
+@pytest.mark.parametrize("method", ["dqn", "ppo"])
+def test_gradients_learn_from_a_vector(kind, method):
+    assert sw.train(VECTORS[kind], METHODS[method]).score >= 9.5
 
 
 @pytest.mark.parametrize("task", ["Masked-v0", "GearAndThrottle-v0"])
@@ -178,9 +214,8 @@ def test_neat_evolves_in_a_vector_as_in_one_environment(task):
 def test_a_native_vector_resumes_exactly_and_is_left_open(method):
     envs = gym.make_vec("CartPole-v1", 5)
     unbroken = sw.train(envs, SHORT[method])
-    with pytest.raises(KeyboardInterrupt):
-        sw.train(envs, SHORT[method], out="run", callback=interrupt)
-    assert outcome(sw.resume("run", env=envs)) == outcome(unbroken)
+    train = partial(sw.train, envs, SHORT[method])
+    assert interrupted(train, env=envs, **AGAIN.get(method, {})) == outcome(unbroken)
     assert np.mean(sw.evaluate(unbroken, 8).returns) == unbroken.score
     assert not envs.closed
     with pytest.raises(sw.SpikewrightError, match="already made"):

@@ -24,10 +24,10 @@ from spikewright.nn import SpikingQNetwork, network_of
 from spikewright.training import loop
 from spikewright.training.experiment import assign
 from spikewright.training.methods.dqn import claims
-from spikewright.training.methods.dqn.health import first_rate
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import Replay
 from spikewright.training.methods.dqn.trainer import QLearning
+from spikewright.training.methods.gradient.rates import first_rate
 from spikewright.training.resolving import Resolver
 
 

@@ -3,27 +3,13 @@
 import math
 import warnings
 
-import numpy as np
-
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.dynamics import Dynamics
-from spikewright.model.neurons import MAX_MAGNITUDE, Neuron
-from spikewright.model.tracing import trace
+from spikewright.model.neurons import MAX_MAGNITUDE
 from spikewright.nn import SpikingQNetwork
 
-_RATE_PER_SIGN, _CAUTIOUS_RATE = 0.15, 0.02
 _SILENT, _SATURATED = 0.001, 0.95
 _THRESHOLDS = ("threshold", "negative_threshold")
 _DIVERGED = 1000  # A mean error of this many times the largest possible return is divergence.
-
-
-def first_rate(neuron: Neuron) -> float:
-    """The firing rate that a layer's first weights are scaled to."""
-    if -1 in trace(Dynamics(neuron)).sends:
-        return 2 * _RATE_PER_SIGN  # With one sign, that would take far larger weights.
-    # Euler steps can make strong inhibition draw spikes, so such a neuron needs small weights.
-    rebounds = neuron.spiking and neuron.count_spikes(np.array([-8 * neuron.scale.current]), 8)[0]
-    return _CAUTIOUS_RATE if rebounds else _RATE_PER_SIGN
 
 
 def require_stable(

@@ -14,12 +14,12 @@ from spikewright.core.errors import SpikewrightError
 from spikewright.model.design import Design
 from spikewright.nn import SpikingQNetwork
 from spikewright.training.methods.dqn import claims
-from spikewright.training.methods.dqn.health import first_rate
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.replay import Replay
 from spikewright.training.methods.dqn.settings import DQNSettings
 from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.gradient.optimiser import in_order
+from spikewright.training.methods.gradient.rates import first_rate
 
 _SHAPE, _FRAMES = (2, 9, 9), 16
 _TOLERANCE = 0.05  # A last digit may move a rare spike. A fault moves far more.

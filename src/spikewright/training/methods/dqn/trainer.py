@@ -26,19 +26,15 @@ from spikewright.training.methods.base import Round
 from spikewright.training.methods.dqn.actors import Actors
 from spikewright.training.methods.dqn.claims import Claim, Use
 from spikewright.training.methods.dqn.explorer import Explorer
-from spikewright.training.methods.dqn.health import (
-    LayerMonitor,
-    first_rate,
-    require_stable,
-)
+from spikewright.training.methods.dqn.health import LayerMonitor, require_stable
 from spikewright.training.methods.dqn.learner import Learner
 from spikewright.training.methods.dqn.memory import reserve
 from spikewright.training.methods.dqn.placement import choose_device
 from spikewright.training.methods.dqn.replay import Replay
 from spikewright.training.methods.dqn.schedule import Schedule
 from spikewright.training.methods.dqn.settings import DQNSettings
-from spikewright.training.methods.gradient.mode import training_mode
-from spikewright.training.methods.gradient.rates import hold_rates
+from spikewright.training.methods.gradient.mode import founding, training_mode
+from spikewright.training.methods.gradient.rates import first_rate, hold_rates
 
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
 _STANDARDISED_VALUES = 2**22
@@ -286,8 +282,7 @@ class QLearning:
         if settings.light and convolutions is None:
             convolutions, usual = light_layers(as_image(design.input_shape))
             hidden = usual if hidden is None else hidden
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(stream(self.seed, "founding").integers(2**63)))
+        with founding(self.seed):
             network = SpikingQNetwork(
                 design.input_shape,
                 design.actions.joint,
