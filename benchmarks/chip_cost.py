@@ -9,6 +9,8 @@ test episodes or rows, which also pick the rival's size, in its favour.
 import argparse
 import copy
 import dataclasses
+import pkgutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -85,7 +87,13 @@ def fitted(agent, features: np.ndarray, answers: np.ndarray, hidden: int):
     kind = MLPClassifier if actions.counts else MLPRegressor
     targets = answers.ravel() if actions.counts else answers.squeeze() / size
     models = [
-        kind((hidden,), solver="lbfgs", alpha=0.01, max_iter=300, random_state=seed)
+        kind(
+            hidden_layer_sizes=(hidden,),
+            solver="lbfgs",
+            alpha=0.01,
+            max_iter=300,
+            random_state=seed,
+        )
         for seed in range(STARTS)
     ]
     best = min(
@@ -110,8 +118,8 @@ def fitted(agent, features: np.ndarray, answers: np.ndarray, hidden: int):
     return dataclasses.replace(agent, **own)
 
 
-def relu_rival(agent, task, hidden: int):
-    """In an environment by DAgger: the agent labels what the rival meets."""
+def relu_rival(agent, task, hidden: int, teacher=None):
+    """In an environment by DAgger: the `teacher`, or else the agent, labels what the rival meets."""
     actions = agent.design.actions
 
     def answer(decisions: np.ndarray) -> np.ndarray:
@@ -122,10 +130,10 @@ def relu_rival(agent, task, hidden: int):
         return fitted(
             agent, task.data.features[rows], answer(task.data.targets[rows, None]), hidden
         )
-    teacher, rival, features, decisions = copy.copy(agent), None, [], []
+    player, rival, features, decisions = copy.copy(agent), None, [], []
 
     def act(observation):
-        action = teacher.act(observation)
+        action = (teacher or player.act)(observation)
         features.append(np.ravel(observation).astype(float))
         decisions.append(actions.decision_of(action))
         return rival.act(observation) if rival else action
@@ -134,13 +142,13 @@ def relu_rival(agent, task, hidden: int):
         episode_seeds(0, "train", ROUNDS * EPISODES_PER_ROUND).reshape(ROUNDS, -1).tolist()
     ):
         for seed in seeds:
-            played(task, teacher, seed, act)
+            played(task, player, seed, act)
         rival = fitted(agent, np.array(features), answer(np.array(decisions)), hidden)
     return rival
 
 
-def relu_builds(agent, task, episodes: int, hidden: int) -> Iterator[tuple[str, Build]]:
-    rival = relu_rival(agent, task, hidden)
+def relu_builds(agent, task, options, hidden: int) -> Iterator[tuple[str, Build]]:
+    rival, episodes = relu_rival(agent, task, hidden, options.teacher), options.episodes
     numbers = [(e.weights.astype(float), e.bias.astype(float)) for e in rival.network.layers]
 
     def plain(io):
@@ -152,18 +160,18 @@ def relu_builds(agent, task, episodes: int, hidden: int) -> Iterator[tuple[str, 
             yield f"ReLU {hidden}, plain C", Build(rival, task, episodes, bits, plain)
 
 
-def gru_builds(agent, task, episodes: int, shape: str) -> Iterator[tuple[str, Build]]:
+def gru_builds(agent, task, options, shape: str) -> Iterator[tuple[str, Build]]:
     from backprop_scores import GRU
 
     data = task.data
     ends = np.sort(np.concatenate([data.splits.train, data.splits.validation]))
     spans = zip(*data.samples.spans(ends), strict=True)
     recordings = [data.features[start : start + length].T for start, length in spans]
-    model = GRU(0, 1500, tuple(map(int, shape.split("x")))).fit(recordings, data.classes[ends])
+    model = GRU(0, shape=tuple(map(int, shape.split("x")))).fit(recordings, data.classes[ends])
     for bits in (None, 8):
         yield (
             f"GRU {shape}",
-            Build(agent, task, episodes, bits, lambda io: rivals_in_c.gru(io, model)),
+            Build(agent, task, 0, bits, lambda io: rivals_in_c.gru(io, model)),
         )
 
 
@@ -178,7 +186,7 @@ def report(name: str, builds: list[tuple[str, Build]], observations: list) -> No
             "measured_flash_bytes",
             "measured_ram_bytes",
         )
-        cells = name, figures["chip"], label, f"{score:.4g}", *(f"{figures[k]:,}" for k in keys)
+        cells = name, figures["chip"], label, f"{score:.5g}", *(f"{figures[k]:,}" for k in keys)
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -202,13 +210,15 @@ def compare(path: str, options: argparse.Namespace) -> None:
         )
         wanted = set(CHIPS)
         for size in sizes:
-            builds = list(make(agent, task, options.episodes, size))
+            builds = list(make(agent, task, options, size))
             for is_integer in sorted(CHIPS if options.all else wanted):
                 own = [each for each in builds if each[1].io.is_integer == is_integer]
                 if level := [each for each in own if each[1].score >= least]:
                     wanted.discard(is_integer)
                 if level or options.all or size == sizes[-1]:
                     report(name, level or own, observations)
+                else:
+                    print(f"{own[-1][0]} scores only {own[-1][1].score:.5g}", file=sys.stderr)
             if not wanted and not options.all:
                 break
 
@@ -217,6 +227,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="+")
     parser.add_argument("--env", help="the task, if an agent does not name its own")
+    parser.add_argument(
+        "--teacher", type=pkgutil.resolve_name, help="for the rival, as module:name"
+    )
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--tolerance", type=float, default=0.01, help="share of the agent's score")
     parser.add_argument("--hidden", type=int, nargs="+", default=HIDDEN)

@@ -155,7 +155,7 @@ def test_a_small_controller_is_cheap_and_its_header_knows_its_size(chip, most):
 @needs_tools
 @pytest.mark.parametrize("bits", [8, 16, None])
 def test_an_uno_keeps_its_tables_in_flash_and_no_core_needs_a_long_product(bits):
-    agent = streams.agent(sw.Adaptive(), streams.ADAPTIVE, NUMBERS[0], (0.5, 0.99), (48,))
+    agent = streams.agent(sw.Adaptive(), streams.ADAPTIVE, NUMBERS[0], (0.99, 0.9999), (48,))
     sw.export(agent, "c", integer=bool(bits), weight_bits=bits, episodes=1)
     measured = chips.on_chip("c", "uno")
     assert measured["measured_ram_bytes"] < 48 * 48 / 2

@@ -15,7 +15,7 @@ from spikewright.agents.export.generator.decoders import decoder_for
 from spikewright.agents.export.generator.fixed_point import Fixed
 from spikewright.agents.export.generator.neurons import MOST_BITS, signal_of
 from spikewright.agents.export.generator.part import Part, Signal
-from spikewright.agents.export.generator.step import Step, has_products
+from spikewright.agents.export.generator.step import Step, multiplied
 from spikewright.agents.export.generator.trimming import Slots, slots_of, trimmed
 from spikewright.agents.export.generator.values import exponent
 from spikewright.model.decoders import Greedy
@@ -26,7 +26,7 @@ from spikewright.model.scaling import FEATURE_LIMIT
 
 MOST_UNROLLED = 640
 """The most weights, with a neuron counted as ten, that become straight-line code."""
-_MOST_WIDENED = 32
+_MOST_WIDENED = 128
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Ranges:
     features: float
     layers: list[float]
     states: list[list[float]]
-    """Of each layer's variables, where its step multiplies two of them."""
+    """Of each layer's variables, for any that its step multiplies by another."""
     weight_bits: int
 
 
@@ -134,7 +134,7 @@ def _layer(n: int, layer: Layer, ahead: Part, ranges: Ranges | None, slots: Slot
         reach = max(reach, worst)
     elif ranges and ranges.weight_bits == 8:  # A few bits spare each neuron a clamp.
         reach = max(reach, min(worst, 8 * reach))
-    if ranges and ranges.weight_bits == 8 and layer.neuron and has_products(layer):
+    if ranges and ranges.weight_bits == 8 and layer.neuron and multiplied(layer):
         reach = max(reach, _widest_product(layer, reach, ranges.states[n]) / 2)
     numbers = _format(code, ranges, reach)
     own = f"layer{n + 1}", ahead.design, numbers, given
@@ -154,10 +154,12 @@ def _layer(n: int, layer: Layer, ahead: Part, ranges: Ranges | None, slots: Slot
 
 
 def _caps(layer: Layer, numbers: Arithmetic, sizes: list[float]) -> list[float]:
-    """For its variables. Those of a step with products are held close, which leaves them digits."""
-    if not sizes or not has_products(layer):
-        return [numbers.cap] * len(layer.dynamics.neuron.rest())
-    return [min(2 ** exponent(max(size / numbers.unit, 2)), numbers.cap) for size in sizes]
+    """For its variables. One that goes into a product is held close, which leaves it digits."""
+    caps, factors = [numbers.cap] * len(layer.dynamics.neuron.rest()), multiplied(layer)
+    for n, size in enumerate(sizes):
+        if f"state[{n}]" in factors:
+            caps[n] = min(2 ** exponent(max(size / numbers.unit, 2)), numbers.cap)
+    return caps
 
 
 def _widest_product(layer: Layer, reach: float, sizes: list[float]) -> float:

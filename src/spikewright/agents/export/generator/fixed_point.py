@@ -192,7 +192,7 @@ def _upper(first: Value, second: Value, dropped: int) -> Value:
     """The product without its lowest 16 or 32 bits."""
     ends, unit = _ends(first, second), first.unit * second.unit * 2.0**dropped
     text = f"upper{dropped}({first.text}, {second.text})"
-    return Value(text, min(ends) >> dropped, max(ends) >> dropped, unit)
+    return Value(text, min(ends) >> dropped, (max(ends) + 2**15) >> dropped, unit)
 
 
 def _is_near_shift(leaks: Any) -> bool:

@@ -99,7 +99,7 @@ class LeakyReadout(Readout):
                 whole = constant(quantised(self._leak, _FINER), n, "leak")
                 gap = numbers.subtract(self._current(n), self._rounded(n))
                 factor = Fixed(self.code, 0, True).spelt(whole).text
-                self.code.line(f"{potential} += (int64_t)({numbers.spelt(gap).text}) * {factor};")
+                self.code.line(f"{potential} += long_product({numbers.spelt(gap).text}, {factor});")
             elif isinstance(numbers, Fixed):
                 gap = numbers.subtract(
                     self._current(n), Value(potential, *self._ends, numbers.unit)

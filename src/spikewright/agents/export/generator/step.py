@@ -36,13 +36,15 @@ def formula_of(layer: Layer) -> formulas.Formula:
     return formulas.formula(layer.dynamics.neuron, varied=layer.varied)
 
 
-def has_products(layer: Layer) -> bool:
-    """Whether its step multiplies two variables, so that their ranges cost digits."""
-    return any(
-        line.operation == "mul"
-        and all(getattr(e, "varies", False) and not formulas.is_flag(e) for e in line.operands)
-        for line in formula_of(layer).lines
-    )
+def multiplied(layer: Layer) -> set[str]:
+    """What goes into its step's products of two variables, where a wide range costs digits."""
+    names = set[str]()
+    for line in reversed(formula_of(layer).lines):
+        variables = [e for e in line.operands if isinstance(e, Symbol) and e.varies]
+        is_product = line.operation == "mul" and len(variables) == 2
+        if line.name in names or (is_product and not any(map(formulas.is_flag, variables))):
+            names.update(each.name for each in variables)
+    return names
 
 
 class Step:
@@ -124,7 +126,9 @@ class Step:
             if all(each.known is not None for each in operands):
                 values[line.name] = _worked_out(line.operation, operands)
             elif line.operation != "fire":
-                values[line.name] = self._named(line, self._operation(line.operation, operands))
+                values[line.name] = self._named(
+                    line, self._collected(line, values) or self._operation(line.operation, operands)
+                )
             elif isinstance(outcome := self._comparison(line, values), bool):
                 values[line.name] = constant(outcome)
             elif depth == _MOST_BRANCHINGS:
@@ -145,6 +149,20 @@ class Step:
         is_shared = self._uses[line] > 1 or line in self._formula.state or line.operation == "where"
         is_variable = value.text.endswith("]") and value.rank == ATOM
         return self._numbers.named(value) if is_shared and not is_variable else value
+
+    def _collected(self, line: Symbol, values: _Values) -> Value | None:
+        """In integers, u + a·(v - u) as (1 - a)·u + a·v, whose range shows that it cannot grow."""
+        numbers = self._numbers
+        if numbers.kind == "float" or line.operation not in ("add", "sub"):
+            return None
+        first, second = (_terms(each, values) for each in line.operands)
+        if not first.keys() & second.keys() - {""}:
+            return None
+        total = constant(0)
+        for name, factor in _terms(line, values, is_root=True).items():
+            term = numbers.multiply(values[name], constant(factor)) if name else constant(factor)
+            total = numbers.add(total, term)
+        return total
 
     def _name_what_branches_share(self, values: _Values, branching: int) -> None:
         lines = self._formula.lines
@@ -202,6 +220,27 @@ class Step:
 
 def _value(operand: formulas.Value, values: _Values) -> Value:
     return values[operand.name] if isinstance(operand, Symbol) else constant(operand)
+
+
+def _terms(operand: formulas.Value, values: _Values, is_root: bool = False) -> dict[str, float]:
+    """As a sum: the factor of each value that it is made of, and under "" a number."""
+    if not is_root:
+        value = _value(operand, values)
+        if value.known is not None and not value.place:
+            return {"": float(value.known)}
+    assert isinstance(operand, Symbol)
+    if not is_root and (
+        value.text.isidentifier() or operand.operation not in ("add", "sub", "mul")
+    ):
+        return {operand.name: 1.0}
+    first, second = (_terms(each, values) for each in operand.operands)
+    if operand.operation != "mul":
+        sign = 1 if operand.operation == "add" else -1
+        return {name: first.get(name, 0) + sign * second.get(name, 0) for name in first | second}
+    for number, others in ((first, second), (second, first)):
+        if number.keys() == {""}:
+            return {name: number[""] * factor for name, factor in others.items()}
+    return {operand.name: 1.0}
 
 
 def _worked_out(name: str, operands: list[Value]) -> Value:
