@@ -90,7 +90,6 @@ def fitted(agent, features: np.ndarray, answers: np.ndarray, hidden: int):
         kind(
             hidden_layer_sizes=(hidden,),
             solver="lbfgs",
-            alpha=0.01,
             max_iter=300,
             random_state=seed,
         )

@@ -26,12 +26,21 @@ class Block:
     def is_alternative(self) -> bool:
         return self.head.startswith("else")
 
+    @property
+    def _is_one_choice(self) -> bool:
+        """Whether it holds nothing but an `if` and its alternatives."""
+        words = [getattr(each, "head", "").partition(" ")[0] for each in self.body]
+        return words[:1] == ["if"] and set(words[1:]) <= {"else"}
+
     def lines(self) -> Iterator[str]:
         for each in self.body:
             if isinstance(each, str):
                 yield each
             elif not each.head:
                 yield from each.lines()
+            elif each.head == "else" and each._is_one_choice:
+                first, *rest = each.lines()
+                yield from (f"else {first}", *rest)
             else:
                 yield f"{each.head} {{"
                 yield from (f"    {line}".rstrip() for line in each.lines())

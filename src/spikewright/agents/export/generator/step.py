@@ -146,8 +146,8 @@ class Step:
         finish(results, _value(self._formula.spike, values))
 
     def _named(self, line: Symbol, value: Value) -> Value:
-        is_shared = self._uses[line] > 1 or line in self._formula.state or line.operation == "where"
-        is_variable = value.text.endswith("]") and value.rank == ATOM
+        is_shared = self._uses[line] > 1 or line.operation == "where"
+is_variable = value.text.endswith("]") and value.rank == ATOM
         return self._numbers.named(value) if is_shared and not is_variable else value
 
     def _collected(self, line: Symbol, values: _Values) -> Value | None:
