@@ -147,7 +147,7 @@ class Step:
 
     def _named(self, line: Symbol, value: Value) -> Value:
         is_shared = self._uses[line] > 1 or line.operation == "where"
-is_variable = value.text.endswith("]") and value.rank == ATOM
+        is_variable = value.text.endswith("]") and value.rank == ATOM
         return self._numbers.named(value) if is_shared and not is_variable else value
 
     def _collected(self, line: Symbol, values: _Values) -> Value | None:
