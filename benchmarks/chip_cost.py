@@ -118,7 +118,7 @@ def fitted(agent, features: np.ndarray, answers: np.ndarray, hidden: int):
 
 
 def relu_rival(agent, task, hidden: int, teacher=None):
-    """In an environment by DAgger: the `teacher`, or else the agent, labels what the rival meets."""
+    """In an environment by DAgger: the `teacher`, or else the agent, labels what it meets."""
     actions = agent.design.actions
 
     def answer(decisions: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from spikewright.agents.export.generator.code import Place, affine
 from spikewright.agents.export.generator.neurons import Neurons, Pending
-from spikewright.agents.export.generator.synapses import Added, Blocks, Filters, Synapses, for_dense
+from spikewright.agents.export.generator.synapses import Added, Synapses
 from spikewright.agents.export.generator.values import Value, constant
+from spikewright.agents.export.generator.weight_tables import Blocks, Filters, for_dense
 from spikewright.model.layers import Convolution
 
 

@@ -7,8 +7,9 @@ from spikewright.agents.export.generator.arithmetic import Arithmetic
 from spikewright.agents.export.generator.code import Place
 from spikewright.agents.export.generator.fixed_point import Fixed
 from spikewright.agents.export.generator.part import Part, Signal
-from spikewright.agents.export.generator.synapses import Added, for_dense
+from spikewright.agents.export.generator.synapses import Added
 from spikewright.agents.export.generator.values import Value, constant
+from spikewright.agents.export.generator.weight_tables import for_dense
 from spikewright.model.design import Design
 from spikewright.model.layers import Readout as Layer
 
