@@ -25,6 +25,8 @@ def blocks(page, language):
     "kind",
     [
         sw.NEAT,
+        sw.PPO,
+        sw.Imitation,
         sw.DQN,
         sw.Backprop,
         sw.Greedy,
@@ -74,6 +76,13 @@ def test_the_q_learning_examples_run(command):
     brief = "steps=40, validation_episodes=1, test_episodes=1), env_kwargs={'max_episode_steps': 9}"
     Path("guide.py").write_text(script.replace("steps=1_000_000)", brief))
     command.python("guide.py")
+
+
+def test_the_control_examples_run():
+    script = "\n".join(blocks("docs/control.md", "python"))
+    brief = "steps=600, validation_episodes=2, test_episodes=2"
+    exec(re.sub(r"steps=[\d_]+", brief, script), names := {})
+    assert names["run"].summary()["teacher_score"] > 290
 
 
 def test_the_agent_examples_run():
@@ -155,6 +164,7 @@ def reduced(words):
     budget = (
         ["steps=24", "env.max_episode_steps=9"] if is_deep else ["generations=1", "population=8"]
     )
+    budget = ["steps=64"] if {"ppo", "--teacher"} & set(words) else budget
     budget = ["epochs=1"] if {"--recording", "houses.csv", "backprop"} & set(words) else budget
     settings = [f"--set={each}" for each in (*budget, "validation_episodes=2", "test_episodes=2")]
     return words + {

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,16 @@ def test_a_servo_with_a_hidden_speed_needs_a_memory_and_becomes_c(command):
     forgetful, servo = map(float, re.findall(r"^\w+: (\S+)$", output, re.MULTILINE))
     assert servo > forgetful + 3
     chips.run(chips.on_host("runs/servo-firmware", "self_test", prefix="servo"))
+
+
+def test_an_lqr_is_imitated_tuned_compared_and_exported(command):
+    shutil.copy(EXAMPLES / "balancer.py", ".")
+    output = run_reduced(command, "balancer_to_c.py", steps=12_000, episodes=10)
+    lqr, *ours = map(float, re.findall(r"([\d.]+) of 300", output))
+    assert len(ours) == 2
+    assert min(ours) > 0.98 * lqr > 285
+    chips.run(chips.on_host("runs/balancer-firmware", "self_test", prefix="balancer"))
+    assert "Balancer-v0" in Path("runs/balancer.html").read_text(encoding="utf-8")
 
 
 def test_a_new_neuron_goes_through_everything(command):

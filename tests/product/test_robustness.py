@@ -21,7 +21,7 @@ def test_a_damaged_file_works_or_is_refused(command):
 
 def test_faults_lose_nothing(command):
     lines = command.python(faults.__file__, "--kills", 3).splitlines()
-    assert [json.loads(line)["kills"] for line in lines] == [3, 3, 3]
+    assert [json.loads(line)["kills"] for line in lines] == [3] * 5
 
 
 def test_an_oversized_file_is_refused_unread():

@@ -33,9 +33,15 @@ FORK = multiprocessing.get_context("fork")
 BRIEF = {"validation_episodes": 4, "test_episodes": 2}
 NEAT = sw.NEAT(generations=20, population=16, validate_every=2, add_neuron=0.2, **BRIEF)
 DQN = sw.DQN(steps=1500, block_steps=100, hidden=16, batch_size=16, replay=600, **BRIEF)
+PPO = sw.PPO(steps=2400, rollout=160, hidden=16, carry_state=True, validate_every=3, **BRIEF)
+IMITATION = sw.Imitation(teacher=f"{__name__}:lean", steps=1500, rollout=100, updates=5, **BRIEF)
 REFUSED = 2
 
 Job = Callable[[Path], Any]
+
+
+def lean(observation: Any) -> int:
+    return int(observation[2] > 0)
 
 
 def train(method: Any, folder: Path) -> None:
@@ -139,6 +145,8 @@ def main() -> None:
     jobs: dict[str, Job] = {
         "neat": partial(train, NEAT),
         "dqn": partial(train, DQN),
+        "ppo": partial(train, PPO),
+        "imitation": partial(train, IMITATION),
         "study": study,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -191,3 +191,18 @@ def test_all_conditions_of_a_study_have_one_method():
 def test_errors_name_the_cause(job, cause):
     with pytest.raises(sw.SpikewrightError, match=cause):
         job()
+
+
+@pytest.mark.parametrize("recordings", [False, True])
+def test_it_starts_from_an_agent_as_that_was_and_is_extended(recordings):
+    task, options = "wine", {}
+    if recordings:
+        takes().to_csv(task := "takes.csv", index=False)
+        options = {"target": "kind", "table": sw.Table(recording="clip", ignore=["who", "nth"])}
+    first = sw.train(task, sw.Backprop(epochs=2, hidden=16), **options)
+    still = sw.Backprop(epochs=1, learning_rate=1e-30, firing_band=(0, 1))
+    second = sw.train(task, still, init=first, **options)
+    assert second.metrics[0]["validation"] == pytest.approx(second.summary()["start_score"])
+    for ours, theirs in zip(second.agent.network.layers, first.agent.network.layers, strict=True):
+        np.testing.assert_allclose(ours.weights, theirs.weights, rtol=1e-5)
+    assert [each["epoch"] for each in sw.resume(first, settings={"epochs": 3}).metrics] == [1, 2, 3]

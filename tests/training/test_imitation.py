@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import balancer
+import gymnasium as gym
 import numpy as np
 import pytest
 from support.runs import outcome
@@ -19,6 +20,22 @@ QUIET = {"threads": 1, "progress": False}
 def taught(teacher, **changes):
     brief = {"steps": 1200, "rollout": 300, "updates": 40, "validation_episodes": 4}
     return sw.Imitation(teacher=teacher, **brief | {"test_episodes": 10} | changes)
+
+
+class Servo(gym.Env):
+    """A joint with hardly any friction, which shows its angle but not its speed."""
+
+    observation_space = action_space = gym.spaces.Box(-1.0, 1.0, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.angle, self.speed, self.age = self.np_random.uniform(-1, 1), 0.0, 0
+        return np.array([self.angle]), {}
+
+    def step(self, action):
+        self.speed += 0.05 * float(action[0]) - 0.01 * self.speed
+        self.angle, self.age = self.angle + self.speed, self.age + 1
+        return np.array([self.angle]), -abs(self.angle), False, self.age == 40, {}
 
 
 def sign(observation):
@@ -107,6 +124,36 @@ def test_a_teacher_with_a_state_sees_each_episode_in_order():
 
     sw.train("toys:Sign-v0", taught(teacher := Counting(), steps=300), **QUIET)
     assert teacher.counts == [10] * (30 + 10)  # Training's episodes, and the test's.
+
+
+class PID:
+    def reset(self):
+        self.last, self.total = None, 0.0
+
+    def __call__(self, observation):
+        (angle,), last = observation, self.last
+        self.last, self.total = angle, self.total + angle
+        return -1.5 * angle - 9 * (angle - (angle if last is None else last)) - 0.01 * self.total
+
+
+@pytest.mark.parametrize(
+    ("teacher", "sizes", "recurrent"),
+    [
+        (lambda angle: -3 * angle, [8, 1], False),
+        (PID(), [32, 1], True),
+        (lambda angle: -np.sin(4 * angle), [32, 32, 1], False),
+    ],
+    ids=["linear", "pid", "curved"],
+)
+def test_the_student_is_as_large_as_its_teacher_needs(teacher, sizes, recurrent):
+    layers = sw.train(Servo, taught(teacher, steps=40), **QUIET).agent.network.layers
+    assert [layer.size for layer in layers] == sizes
+    assert (layers[0].recurrent is not None) == recurrent
+
+
+def test_a_student_learns_a_pids_memory():
+    summary = sw.train(Servo, taught(PID(), steps=6000), **QUIET).summary()
+    assert summary["score"] > 1.15 * summary["teacher_score"]  # Returns are negative.
 
 
 def test_a_student_learns_from_images():

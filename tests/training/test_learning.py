@@ -24,5 +24,11 @@ def test_classic_control(task, neuron, floor):
     assert sw.train(task, neuron=neuron).score >= floor
 
 
+def test_q_learning_balances_the_pole():
+    """PPO, imitation and Backprop have such a check among their own tests."""
+    method = sw.DQN(steps=30_000, validation_episodes=8, test_episodes=10)
+    assert sw.train("CartPole-v1", method, threads=1).score >= 400
+
+
 def test_the_papers_preset_balances_the_pole():
     assert sw.train("CartPole-v1", preset="neuron-coding", neuron="izhikevich").score >= 475

@@ -15,6 +15,8 @@ from spikewright.tasks.masks import mask_reader
 from spikewright.tasks.source import Given
 from spikewright.tasks.vector import FirstLane, Vector, vector_of
 
+_EXTRAS = {"box2d": "Box2D or pygame", "mujoco": "MuJoCo"}
+
 
 class Opener:
     """It closes all that it has opened, but never an object that the user gave."""
@@ -70,9 +72,10 @@ def make(maker: Callable[[], Any]) -> Env:
     except MissingExtraError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        hint = '; `pip install ".[box2d]"` in the Spikewright folder adds it'
-        is_box2d = "box2d" in str(error).lower()
-        cause = f"Box2D or pygame{hint}" if is_box2d else f"a missing package: {error}"
+        cause = f"a missing package: {error}"
+        for extra, packages in _EXTRAS.items():
+            if extra in str(error).lower():
+                cause = f'{packages}; `pip install ".[{extra}]"` in the Spikewright folder adds it'
         raise SpikewrightError(f"the environment needs {cause}") from error
     except Exception as error:
         cause = str(error).split(" was raised from the environment creator")[0]

@@ -1,6 +1,7 @@
 """The network of an agent that acts in an environment: a new one, or one to go on from."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from spikewright.training.methods.gradient.rates import first_rate
 Actor = DenseNetwork | WindowedNetwork
 
 _CALIBRATED_IMAGES, _CALIBRATED_VECTORS = 32, 256
-_FIRST_DECAY = 0.5
+_SMOOTH_DECAY, _QUICK_DECAY = 0.5, 0.1  # A readout's first. A choice gains nothing by smoothness.
 _FIRST_OUTPUTS = 0.02  # Of the usual size, so that no action is preferred at first.
 
 
@@ -40,7 +41,8 @@ def new_actor(
     actor: Actor
     with founding(seed), training_mode(), torch.no_grad():
         if design.carry_state:
-            actor = DenseNetwork.founded(settings, design, Memory(_FIRST_DECAY, is_learned=True))
+            decay = _SMOOTH_DECAY if design.actions.low else _QUICK_DECAY
+            actor = DenseNetwork.founded(settings, design, Memory(decay, is_learned=True))
             actor.layers[0].weight.mul_(math.sqrt(design.inputs / _active_inputs(design)))
         else:
             actor = WindowedNetwork(fused := _fused(settings, design))
@@ -56,9 +58,8 @@ def new_actor(
 
 def adopted_actor(settings: ActorSettings, design: Design, agent: Agent, task: Task) -> Actor:
     with founding(0):  # Modules draw first weights, which the agent's then replace.
-        if isinstance(fused := network_of(agent), SpikingQNetwork):
+        if isinstance(fused := network_of(replace(agent, design=design)), SpikingQNetwork):
             fused.threads, fused.advantage_learning = task.threads, 0.0
-            fused.fused, fused.window = True, design.window
             return WindowedNetwork(fused)
         if any(layer.kind == "convolution" for layer in agent.network.layers):
             raise SpikewrightError(

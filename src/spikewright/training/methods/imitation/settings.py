@@ -1,7 +1,7 @@
-"""Imitation's settings. The fields' defaults suit a small plant, and larger tasks replace some."""
+"""Imitation's settings. The fields' defaults suit a linear teacher, and others replace some."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -10,13 +10,6 @@ from spikewright.model.layers import MAX_LAYERS
 from spikewright.training.methods.gradient.actor_settings import ActorSettings
 from spikewright.training.methods.gradient.settings import Band
 
-if TYPE_CHECKING:
-    from spikewright.tasks.task import Task
-
-_SMALL_PLANT = 8  # Features and outputs together.
-_LARGER = {"hidden": 64, "layers": 2, "learning_rate": 5e-3}
-_WINDOWED = {"window": 4, "batch_size": 256}
-_IMAGES = {"batch_size": 64, "updates": 50, "learning_rate": 1e-3, "replay": 10_000}
 _RANGES = {
     "learning_rate": (2e-3, 5e-2, "log"),
     "hidden": [8, 16, 32, 64],
@@ -61,15 +54,6 @@ class ImitationSettings(ActorSettings):
             name = getattr(self.teacher, "__name__", type(self.teacher).__name__)
             described["teacher"] = f"<{str(name).strip('<>')}>"
         return described
-
-    @classmethod
-    def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
-        observations, actions = task.observations, task.actions
-        if observations.picture:
-            return _IMAGES
-        size = observations.size + sum(actions.counts) + len(actions.low)
-        own = {} if size <= _SMALL_PLANT else _LARGER
-        return own if chosen.get("carry_state", True) else own | _WINDOWED
 
     def ranges(self) -> dict[str, Any]:
         return _RANGES

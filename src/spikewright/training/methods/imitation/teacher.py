@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from spikewright.agents.agent import Agent, load
 from spikewright.core.errors import SpikewrightError
-from spikewright.model.design import Design
+from spikewright.tasks.task import Task
 
 _KINDS = "a function of the observation, an object with predict, or an agent"
 _MASK_NAMES = ("mask", "action_mask", "action_masks")
@@ -22,14 +22,14 @@ _MASK_NAMES = ("mask", "action_mask", "action_masks")
 class Teacher:
     """It sees each episode in order, so it may keep a state, which its `reset()` clears."""
 
-    def __init__(self, given: Any, design: Design) -> None:
-        self._actions = design.actions
-        self._decision = np.zeros(design.actions.size)
-        self._read = design.actions.reader(self._decision)
+    def __init__(self, given: Any, task: Task) -> None:
+        self._actions = task.actions
+        self._decision = np.zeros(task.actions.size)
+        self._read = task.actions.reader(self._decision)
         self._given = given = _named(given) if isinstance(given, str) else given
         self._state, self._is_first = None, True
         if isinstance(given, Agent):
-            _require_spaces(given, design)
+            _require_spaces(given, task)
             self._given = copy.copy(given)
             self._call: Callable[..., Any] = self._given.act
         elif given is None:
@@ -118,10 +118,10 @@ def _keywords(call: Callable[..., Any], predicts: bool) -> set[str]:
     return names | {"deterministic"} if takes_any else names
 
 
-def _require_spaces(agent: Agent, design: Design) -> None:
+def _require_spaces(agent: Agent, task: Task) -> None:
     is_same = {
-        "observations": agent.design.observations.parts == design.observations.parts,
-        "actions": agent.design.actions.with_masks(False) == design.actions.with_masks(False),
+        "observations": agent.design.observations.parts == task.observations.parts,
+        "actions": agent.design.actions.with_masks(False) == task.actions.with_masks(False),
     }
     for kind in (kind for kind, same in is_same.items() if not same):
         raise SpikewrightError(
