@@ -10,16 +10,18 @@ Results are kept in `--out`, so the same command goes on where it stopped.
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium as gym
-import loky
 import numpy as np
 import torch
 
@@ -179,7 +181,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/control"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    with loky.ProcessPoolExecutor(options.jobs, env=ONE_THREAD) as pool:
+    os.environ.update(ONE_THREAD)
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         jobs = {
             (task, learner, seed): pool.submit(result, task, learner, seed, options)
             for seed, task, learner in product(options.seeds, options.tasks, LEARNERS)

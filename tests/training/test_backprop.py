@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.datasets import make_friedman1, make_moons
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from support.recordings import clips, streamed, task_for
+from support.recordings import clips, streamed, takes, task_for
 
 import spikewright as sw
 from spikewright.nn import SpikingRNN

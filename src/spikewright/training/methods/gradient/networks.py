@@ -47,7 +47,7 @@ class DenseNetwork(nn.Module):
         super().__init__()
         self.window = design.window
         self.layers: Any = layers
-        sizes = len(self.layers[-1].weight), design.outputs
+        sizes = layers[-1].get_parameter("weight").shape[0], design.outputs
         self.readout = (
             LeakyReadout(*sizes, decay=memory.decay, learn_decay=memory.is_learned)
             if memory
@@ -109,8 +109,7 @@ class DenseNetwork(nn.Module):
                 kept = torch.rand(signal.shape[1:], generator=generator) >= dropout
                 signal = signal * (kept / (1 - dropout))
         if isinstance(self.readout, nn.Linear):
-            means = signal.unflatten(0, (-1, self.window)).mean(dim=1)
-            return Pass(self.readout(means), spikes, [*after, None])
+            return Pass(self.readout(per_sample(signal, len(inputs))), spikes, [*after, None])
         outputs, last = self.readout(signal, last)
         return Pass(outputs[self.window - 1 :: self.window], spikes, [*after, last.detach()])
 
@@ -175,11 +174,16 @@ class WindowedNetwork(nn.Module):
         return self.fused.export()
 
 
+def per_sample(signal: Tensor, samples: int) -> Tensor:
+    """The mean of signal[step, ...] over each sample's window."""
+    return signal.reshape(samples, -1, *signal.shape[1:]).mean(dim=1)
+
+
 def signed_rates(done: Pass, present: Tensor) -> Rates:
     """`present` is 1 for each sample of each case, and 0 for padding."""
 
     def rate(fired: Tensor) -> float:
-        shares = fired.float().mean(dim=2).unflatten(0, (len(present), -1)).mean(dim=1)
+        shares = per_sample(fired.float().mean(dim=2), len(present))
         return float((shares * present).sum() / present.sum())
 
     return [(rate(each > 0), rate(each < 0)) for each in done.spikes]

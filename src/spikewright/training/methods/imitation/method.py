@@ -12,7 +12,7 @@ from spikewright.training.methods.imitation.teacher import Teacher
 if TYPE_CHECKING:
     from spikewright.tasks.task import Task
 
-# Without a leak, a neuron that is driven past its highest rate would wind up, as an integrator does.
+# Without a leak, a neuron that is driven past its highest rate winds up, as an integrator does.
 _STREAMING_NEURON = {"name": "ternary", "reset": "subtract", "beta": 0.5}
 _WINDOWED = {"window": 4, "batch_size": 256, "recurrent": False}
 _IMAGES = {"batch_size": 64, "updates": 50, "learning_rate": 1e-3, "replay": 10_000}

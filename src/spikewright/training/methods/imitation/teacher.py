@@ -50,7 +50,7 @@ class Teacher:
             _blaming_teacher(reset)
 
     def decide(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
-        options = {"deterministic": True, "state": self._state}
+        options: dict[str, Any] = {"deterministic": True, "state": self._state}
         options["episode_start"] = np.array([self._is_first])
         options |= dict.fromkeys(_MASK_NAMES if mask is not None else (), mask)
         if mask is None and isinstance(self._given, Agent) and self._given.design.actions.masked:

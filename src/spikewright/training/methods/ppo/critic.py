@@ -82,7 +82,7 @@ class Critic:
     @torch.no_grad()
     def _values(self, inputs: Tensor) -> NDArray[np.float64]:
         size = self._settings.batch_size if self._design.picture else len(inputs)
-        outputs = torch.cat([self._network(each) for each in inputs.split(size)])
+        outputs = torch.cat([self._network(each) for each in torch.split(inputs, size)])
         return np.asarray(self._unit[0] + self._unit[1] * outputs.double().numpy())
 
     @torch.no_grad()

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from spikewright.model.design import Design
 from spikewright.training.methods.gradient.actor import Actor
-from spikewright.training.methods.gradient.networks import Pass
+from spikewright.training.methods.gradient.networks import Pass, per_sample
 
 
 class Observer(nn.Module):
     def __init__(self, actor: Actor, design: Design) -> None:
         super().__init__()
-        self._window, features = design.window, design.observations.size * design.carry_state
+        features = design.observations.size * design.carry_state
         self.weight = nn.Parameter(torch.zeros(actor.readout.weight.shape[1], features))
 
     def forward(self, done: Pass, changes: Tensor) -> Tensor:
         """The squared error[sample, case], against changes[sample, case, feature]."""
-        rates = done.spikes[-1].unflatten(0, (-1, self._window)).mean(dim=1)
+        rates = per_sample(done.spikes[-1], len(changes))
         return (rates @ self.weight - changes).square().mean(dim=2)

@@ -84,7 +84,7 @@ class Players:
             np.array(masks) if design.actions.masked else None,
             outputs,
             decisions,
-            *map(stacked, ("rewards", "terminated", "over", "acted")),
+            **{name: stacked(name) for name in ("rewards", "terminated", "over", "acted")},
             returns=[total for step in steps for total in step.returns],
         )
 
