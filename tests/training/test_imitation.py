@@ -95,7 +95,7 @@ class Plain:
         return sign(observation)
 
 
-@pytest.mark.parametrize("teacher", [sign, Baselines(), Plain(), "test_imitation:sign"], ids=repr)
+@pytest.mark.parametrize("teacher", [sign, Baselines(), Plain(), "test_imitation:sign"])
 def test_a_teacher_of_any_kind_is_learned_from(teacher):
     summary = sw.train("toys:Sign-v0", taught(teacher), **QUIET).summary()
     assert summary["teacher_score"] == pytest.approx(1)
