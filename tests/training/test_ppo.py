@@ -100,6 +100,12 @@ def test_stretches_hold_each_decision_once_and_never_cross_an_episodes_end(seed)
     assert not over.ravel()[rows[:-1]][follows].any()
 
 
+def test_some_copies_start_anew_in_each_round_and_do_not_count_in_the_return():
+    """A round has 7 steps in each of 8 copies, and an episode 10."""
+    method = short(steps=56 * 10, rollout=56, environments=8, restarts=0.25)
+    assert sw.train("toys:Sign-v0", method, **QUIET).progress.episodes == 6 * 7
+
+
 def test_advantages_decay_and_stop_at_an_episodes_end():
     errors, over = np.array([[1.0], [2], [4], [8]]), np.array([[0], [0], [1], [0]], bool)
     assert discounted(errors, over, 0.5).ravel().tolist() == [3, 4, 4, 8]

@@ -25,9 +25,17 @@ class Copies(Environments):
         """Of each one's episode, from which its seed follows."""
         self._history = np.zeros((self.count, 1, rules.design.actions.size))
         """[environment, age, entry]"""
+        self._first_reported = 0
 
     def fit(self, count: int) -> int:
         return min(count, self.count)
+
+    def restart(self, count: int) -> None:
+        self._catch_up()
+        self._first_reported = count
+        for place in np.flatnonzero(self._ages[:count]).tolist():
+            self._begin(place)
+        self._shown, self._masks = self._checked_frames(), self._legal(self._given_masks)
 
     def state(self) -> Arrays:
         taken = [own[:age] for own, age in zip(self._history, self._ages, strict=True)]
@@ -62,8 +70,8 @@ class Copies(Environments):
             terminated |= (self._lives < lives)[:count]
         frames = self._shown = self._checked_frames()
         masks = self._masks = self._legal(self._given_masks, over)
-        returns = totals[over].tolist()
-        if returns:
+        returns = totals[self._first_reported :][over[self._first_reported :]].tolist()
+        if over.any():
             for place in np.flatnonzero(over).tolist():
                 self._begin(place)
             self._shown, self._masks = self._checked_frames(), self._legal(self._given_masks)

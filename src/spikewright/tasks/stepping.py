@@ -116,6 +116,12 @@ class Environments(ABC):
         """How many step when `count` are asked to, since some can only step all together."""
         return self.count
 
+    def restart(self, count: int) -> None:  # noqa: B027
+        """Begin new episodes in the first `count`, unless they can only start all together.
+
+        From then on their returns are not reported, since only short episodes get to their end.
+        """
+
     def interrupt(self) -> None:
         """Take note that something else has played in these environments."""
         self._is_current = False

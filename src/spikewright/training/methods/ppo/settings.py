@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, le=1)]
 
 _STREAMING = {"neuron": "adaptive", "window": 1, "recurrent": True, "learning_rate": 3e-3}
-_IMAGES = {"rollout": 1024, "epochs": 3, "learning_rate": 5e-4, "gamma": 0.99}
+_IMAGES = {"rollout": 1024, "epochs": 3, "learning_rate": 5e-4, "gamma": 0.99, "restarts": 0.0}
 _RANGES = {
     "learning_rate": (3e-4, 5e-3, "log"),
     "kl_penalty": (0.1, 2.0, "log"),
@@ -29,6 +29,8 @@ class PPOSettings(ActorSettings):
 
     environments: int = Field(16, ge=1, le=4096)
     """Copies of the environment, which share a round's `rollout`."""
+    restarts: float = Field(0.35, ge=0, lt=1)
+    """The share of them that begin anew in each round, or a good policy would forget its starts."""
     epochs: int = Field(6, ge=1, le=1000)
     """Passes over each rollout."""
     batch_size: int = Field(256, ge=1, le=10**7)
@@ -45,7 +47,7 @@ class PPOSettings(ActorSettings):
     """What the policy pays, in deviations of the advantage, for each nat that it moves."""
     exploration: float = Field(0.7, ge=1e-4, le=100)
     """The first deviation of the noise on each number, as a share of the way to its bounds."""
-    exploration_rate: float = Field(0.2, ge=0, le=10)
+    exploration_rate: float = Field(0.15, ge=0, le=10)
     """How fast that deviation is learned."""
     entropy: float = Field(0.01, ge=0, le=1e3)
     """The reward for keeping discrete choices open, in the same units for each nat."""

@@ -70,6 +70,7 @@ class PolicyOptimisation:
         done = min(max(self.steps / settings.steps, self._time_used), 1)
         slowing = 1 - (1 - _LAST_RATE) * done
         self._rescale()
+        self._environments.restart(int(settings.restarts * self._environments.count))
         with training_mode():
             noise = self._noise(rng)
             rollout = self.players.play(self.actor.export(), self.scaling, noise, self.task.threads)
