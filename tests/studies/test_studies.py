@@ -332,3 +332,12 @@ def test_a_study_takes_further_values_and_keeps_its_runs():
     assert compare("study", [0, 1, 2], [2, 1]).summary() == grown.summary()
     with pytest.raises(sw.SpikewrightError, match="different study"):
         compare("study", [0, 1], [2, 1])
+
+
+def test_a_varied_neuron_does_not_change_the_method_too():
+    """On its own, lif would get PPO here, and izhikevich NEAT."""
+    brief = {"max_seconds": 0.01, "validation_episodes": 1, "test_episodes": 1}
+    vary = {"neuron": ["lif", "izhikevich"]}
+    study = sw.compare("toys:Sign-v0", brief, vary=vary, seeds=1, workers=1, out="study")
+    methods = [sw.Run(study.path / each.name).experiment.method.name for each in study.records]
+    assert methods == ["neat", "neat"]

@@ -39,7 +39,7 @@ class ConditionRunner:
             self._draft = revise({"method": {"name": "neat"}}, self._draft)
         experiment, task, *_ = resolver.resolve(self._draft)
         # Or a varied setting could change the method too, unseen.
-        if experiment.table and not experiment.init:
+        if not experiment.init:
             common = method_for(task, self._draft, *_variations(plan))
             self._draft = revise(self._draft, {"method": {"name": common.name}})
             if not isinstance(experiment.method, common):
