@@ -3,15 +3,19 @@
 import json
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import balancer
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from support.runs import outcome
-from toys import Side
+from toys import Side, Sign
 
 import spikewright as sw
+from spikewright.model.spaces import Observations
+from spikewright.tasks import environment
 from spikewright.training.methods.imitation.lessons import Lessons
 
 QUIET = {"threads": 1, "progress": False}
@@ -95,7 +99,11 @@ class Plain:
         return sign(observation)
 
 
-@pytest.mark.parametrize("teacher", [sign, Baselines(), Plain(), "test_imitation:sign"])
+@pytest.mark.parametrize(
+    "teacher",
+    [sign, Baselines(), Baselines().predict, Plain(), "test_imitation:sign"],
+    ids=["function", "baselines", "its-method", "plain", "named"],
+)
 def test_a_teacher_of_any_kind_is_learned_from(teacher):
     summary = sw.train("toys:Sign-v0", taught(teacher), **QUIET).summary()
     assert summary["teacher_score"] == pytest.approx(1)
@@ -110,7 +118,8 @@ def test_an_evolved_agent_teaches_from_its_file(pole_run, cli):
     assert summary["score"] > 450
 
 
-def test_a_teacher_with_a_state_sees_each_episode_in_order():
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_teacher_with_a_state_sees_each_episode_in_order(as_method):
     class Counting:
         def __init__(self):
             self.counts = []
@@ -122,7 +131,8 @@ def test_a_teacher_with_a_state_sees_each_episode_in_order():
             self.counts[-1] += 1
             return sign(observation)
 
-    sw.train("toys:Sign-v0", taught(teacher := Counting(), steps=300), **QUIET)
+    teacher = Counting()
+    sw.train("toys:Sign-v0", taught(teacher.__call__ if as_method else teacher, steps=300), **QUIET)
     assert teacher.counts == [10] * (30 + 10)  # Training's episodes, and the test's.
 
 
@@ -183,6 +193,43 @@ def test_a_file_never_brings_a_teacher_back_by_itself(command):
     assert not Path("imported").exists()
 
 
+def test_a_student_keeps_its_scaling_if_it_resumes_on_a_rig_that_never_repeats():
+    rng = np.random.default_rng(0)
+
+    def rig():
+        noisy = gym.wrappers.TransformObservation
+        return noisy(Sign(), lambda seen: seen + rng.normal(0, 0.01, 1), None)
+
+    method = taught(sign, steps=100, rollout=100, updates=1, champion="validation")
+    with pytest.warns(UserWarning, match="does not repeat"):  # noqa: PT031
+        run = sw.train(rig, method, **QUIET)
+        first = run.agent.scaling
+        longer = sw.resume(run.path, settings={"steps": 1500}, env=rig, teacher=sign, **QUIET)
+    kept = longer.checkpoint().trainer
+    assert kept["scaling.gain"] == first.gain == longer.agent.scaling.gain
+
+
+def test_the_teachers_driving_is_not_taken_for_the_students_return():
+    run = sw.train("toys:Sign-v0", taught(sign, guidance=0.4, updates=1), **QUIET)
+    assert [each["return"] is None for each in run.metrics] == [True, True, False, False]
+
+
+def test_a_teachers_long_episodes_are_played_to_their_end_too(monkeypatch):
+    class Long(Servo):
+        def step(self, action):
+            return super().step(action)[0], 1.0, self.age == 60, False, {}
+
+    monkeypatch.setattr(environment, "UNLIMITED_EPISODE", 25)
+    method = taught(lambda angle: -angle, steps=25, hidden=4, test_episodes=2)
+    summary = sw.train(Long, method, **QUIET).summary()
+    assert (summary["score"], summary["teacher_score"]) == (60, 60)
+
+
+def test_the_replay_of_very_many_features_fits_in_memory():
+    wide = SimpleNamespace(observations=Observations.of(gym.spaces.Discrete(100_000)))
+    assert 500 < sw.Imitation.defaults_for(wide, {"hidden": 8})["replay"] < 2500  # A gigabyte.
+
+
 @pytest.mark.parametrize(
     ("teacher", "message"),
     [
@@ -194,6 +241,7 @@ def test_a_file_never_brings_a_teacher_back_by_itself(command):
         (lambda observation: 1 / 0, r"the teacher failed \(ZeroDivisionError"),
         (lambda observation: 2, "teacher's answer is no action.*from 0 to 1"),
         (lambda observation: None, "teacher's answer is no action"),
+        (lambda observation: torch.ones(1, requires_grad=True), "teacher's answer is no array"),
     ],
 )
 def test_a_teacher_that_cannot_teach_is_named(teacher, message):

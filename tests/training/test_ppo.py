@@ -144,7 +144,10 @@ def test_the_objective_has_the_gradient_of_ppo_with_a_kl_penalty():
 
 
 def test_running_moments_are_those_of_all_samples():
-    samples, moments = np.random.default_rng(0).normal([1e6, 0], [1, 30], (500, 2)), Moments(2)
+    samples, moments = (
+        np.random.default_rng(0).normal([1e6, 0], [1, 30], (500, 2)),
+        Moments(np.ones(2)),
+    )
     for part in np.split(samples, [7, 200]):
         moments.add(part)
     np.testing.assert_allclose(moments.scaling, (samples.mean(axis=0), 1 / samples.std(axis=0)))

@@ -112,8 +112,14 @@ def spanning_scaling(samples: NDArray[np.float32]) -> Scaling:
 
 
 def scaling_within(
-    center: NDArray[np.float64], deviation: NDArray[np.float64], farthest: NDArray[np.float64]
+    center: NDArray[np.float64],
+    deviation: NDArray[np.float64],
+    farthest: NDArray[np.float64],
+    units: NDArray[np.float64] | float = 1.0,
 ) -> Scaling:
-    """Standardise, unless that would leave a value at the `farthest` distance far out."""
+    """Standardise, unless that would leave a value at the `farthest` distance far out.
+
+    A feature that hardly moves, in its `units`, is only centred.
+    """
     spread = np.maximum(deviation, farthest / _FARTHEST)
-    return Scaling(center, 1 / np.where(spread > _CONSTANT, spread, 1))
+    return Scaling(center, 1 / np.where(spread > _CONSTANT * units, spread, 1))

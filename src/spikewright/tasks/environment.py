@@ -5,7 +5,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -154,18 +154,43 @@ class EnvironmentTask(Task):
     def test(self, agent: Population, episodes: int, seed: int) -> Evaluation:
         seeds = episode_seeds(seed, "test", episodes)
         returns, lengths = self.play_real(agent, seeds[None])
-        cut = [] if time_limit(self.env) else np.flatnonzero(lengths == UNLIMITED_EPISODE).tolist()
-        while cut:  # A long episode is played to its end. After an endless one, none is tried.
-            whole = play_population(self.env, agent, seeds[None, cut[:1]], LONGEST_EPISODE)
-            if whole.lengths.item() == LONGEST_EPISODE:
-                break
-            returns[0, cut[0]], lengths[0, cut[0]] = whole.returns.item(), whole.lengths.item()
-            del cut[0]
-        return Evaluation(returns[0], lengths[0], seeds, len(cut))
+
+        def play_whole(own: int) -> tuple[float, int]:
+            whole = play_population(self.env, agent, np.array([[own]]), LONGEST_EPISODE)
+            return whole.returns.item(), whole.lengths.item()
+
+        return self._completed(returns[0], lengths[0], seeds, play_whole)
+
+    def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
+        seeds = episode_seeds(seed, "test", episodes)
+        played = [self.play_one(player, own) for own in seeds.tolist()]
+        returns, lengths = map(np.array, zip(*played, strict=True))
+        play_whole = partial(self._play_up_to, LONGEST_EPISODE, player)
+        return self._completed(returns, lengths, seeds, play_whole)
 
     def play_one(self, player: Player, seed: int) -> tuple[float, int]:
+        return self._play_up_to(self.limit, player, seed)
+
+    def _play_up_to(self, limit: int, player: Player, seed: int) -> tuple[float, int]:
         player.reset(seed)
-        return play_episode(self.env, player.act, seed, self.limit, self.actions.masked)
+        return play_episode(self.env, player.act, seed, limit, self.actions.masked)
+
+    def _completed(
+        self,
+        returns: NDArray[np.float64],
+        lengths: NDArray[np.int64],
+        seeds: NDArray[np.int64],
+        play_whole: Callable[[int], tuple[float, int]],
+    ) -> Evaluation:
+        """A long episode is played to its end. After an endless one, none is tried."""
+        cut = [] if time_limit(self.env) else np.flatnonzero(lengths == UNLIMITED_EPISODE).tolist()
+        while cut:
+            total, length = play_whole(seeds.item(cut[0]))
+            if length == LONGEST_EPISODE:
+                break
+            returns[cut[0]], lengths[cut[0]] = total, length
+            del cut[0]
+        return Evaluation(returns, lengths, seeds, len(cut))
 
     def watch(
         self, agent: Population, episodes: int = 5, limit: int = 2**62, rare: bool = False

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikewright.core.errors import SpikewrightError
-from spikewright.core.seeds import episode_seeds
 from spikewright.engine.network import Population
 from spikewright.model.calibration import Calibration
 from spikewright.model.design import Design
@@ -174,10 +173,7 @@ class Task(ABC):
 
     def test_player(self, player: Player, episodes: int, seed: int) -> Evaluation:
         """The same episodes, for a controller that is no agent."""
-        seeds = episode_seeds(seed, "test", episodes)
-        played = [self.play_one(player, own) for own in seeds.tolist()]
-        returns, lengths = map(np.array, zip(*played, strict=True))
-        return Evaluation(returns, lengths, seeds)
+        raise SpikewrightError(f"{self.source.task} has no episodes to play")
 
     def play_one(self, player: Player, seed: int) -> tuple[float, int]:
         """The return and the length of its episode from this seed."""

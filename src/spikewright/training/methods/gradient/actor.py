@@ -21,6 +21,7 @@ from spikewright.training.methods.gradient.actor_settings import ActorSettings
 from spikewright.training.methods.gradient.mode import founding, training_mode
 from spikewright.training.methods.gradient.networks import DenseNetwork, Memory, WindowedNetwork
 from spikewright.training.methods.gradient.rates import first_rate
+from spikewright.training.methods.gradient.sentinels import without_sentinels
 
 Actor = DenseNetwork | WindowedNetwork
 
@@ -87,7 +88,9 @@ def _examples(design: Design, scaling: Scaling, task: Task, seed: int) -> Tensor
     count = _CALIBRATED_IMAGES if design.picture else _CALIBRATED_VECTORS
     read = preprocessing(design, scaling).read
     stacks = [np.concatenate([read(e)] * design.frames.stack) for e in task.examples(count, seed)]
-    return torch.from_numpy(np.array(stacks))
+    return torch.from_numpy(
+        np.array(stacks) if design.picture else without_sentinels(np.array(stacks))
+    )
 
 
 def _active_inputs(design: Design) -> int:

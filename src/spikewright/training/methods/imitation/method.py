@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _STREAMING_NEURON = {"name": "ternary", "reset": "subtract", "beta": 0.5}
 _WINDOWED = {"window": 4, "batch_size": 256, "recurrent": False}
 _IMAGES = {"batch_size": 64, "updates": 50, "learning_rate": 1e-3, "replay": 10_000}
+_REPLAYED_NUMBERS = 2**26  # A quarter of a gigabyte, which every checkpoint holds.
 
 
 class Imitation(ImitationSettings):
@@ -29,6 +30,8 @@ class Imitation(ImitationSettings):
             return _IMAGES
         is_sized = bool(chosen.keys() & {"hidden", "layers"})
         layers = {} if is_sized else student_for(task, chosen.get("teacher"))
+        fitting = _REPLAYED_NUMBERS // task.observations.size
+        layers |= {"replay": min(cls.model_fields["replay"].default, fitting)}
         if chosen.get("carry_state", True):
             return {"neuron": _STREAMING_NEURON} | layers
         return layers | _WINDOWED

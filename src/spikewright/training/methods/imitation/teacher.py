@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ class Teacher:
         self._actions = task.actions
         self._decision = np.zeros(task.actions.size)
         self._read = task.actions.reader(self._decision)
-        self._given = given = _named(given) if isinstance(given, str) else given
+        self._given = given = _whole(_named(given) if isinstance(given, str) else given)
         self._state, self._is_first = None, True
         if isinstance(given, Agent):
             _require_spaces(given, task)
@@ -46,7 +47,7 @@ class Teacher:
         self._state, self._is_first = None, True
         if isinstance(self._given, Agent):
             self._given.reset(seed)
-        elif callable(reset := getattr(self._given, "reset", None)):
+        elif callable(reset := getattr(_holder_of_state(self._given), "reset", None)):
             _blaming_teacher(reset)
 
     def decide(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
@@ -64,6 +65,8 @@ class Teacher:
             decision = self._actions.decision_of(answer)
         except SpikewrightError as error:
             raise SpikewrightError(f"the teacher's answer is no action, since {error}") from None
+        except RuntimeError as error:  # As from a tensor that still has its gradient.
+            raise SpikewrightError(f"the teacher's answer is no array ({error})") from None
         if mask is not None:
             self._require_legal(decision, mask)
         return decision
@@ -103,6 +106,21 @@ def _named(text: str) -> Any:
         return attrgetter(name)(found)
     except AttributeError:
         raise SpikewrightError(f"the module {module!r} has no teacher {name!r}") from None
+
+
+def _whole(given: Any) -> Any:
+    """`model.predict` and `agent.act` stand for their objects, or a model would add noise."""
+    if not inspect.ismethod(given):
+        return given
+    owner = given.__self__
+    entry = "act" if isinstance(owner, Agent) else "predict"
+    return owner if given.__name__ == entry and not isinstance(owner, type) else given
+
+
+def _holder_of_state(given: Any) -> Any:
+    """For a method such as `pid.update`, its object. An environment has been reset already."""
+    is_bound = inspect.ismethod(given) and not isinstance(given.__self__, gymnasium.Env | type)
+    return given.__self__ if is_bound else given
 
 
 def _keywords(call: Callable[..., Any], predicts: bool) -> set[str]:

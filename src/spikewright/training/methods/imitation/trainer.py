@@ -14,6 +14,7 @@ from spikewright.core.seeds import episode_seeds, stream
 from spikewright.core.storage import Arrays, flatten, require_like, unflatten
 from spikewright.engine.network import Network
 from spikewright.model.design import Design
+from spikewright.model.scaling import Scaling
 from spikewright.tasks.task import Task
 from spikewright.training.methods.base import Round
 from spikewright.training.methods.gradient.actor import (
@@ -26,6 +27,7 @@ from spikewright.training.methods.gradient.heads import Heads
 from spikewright.training.methods.gradient.learner import Learner, cosine_schedule
 from spikewright.training.methods.gradient.mode import training_mode
 from spikewright.training.methods.gradient.rates import hold_rates, rate_metrics
+from spikewright.training.methods.gradient.sentinels import without_sentinels
 from spikewright.training.methods.imitation.lessons import Lesson, Lessons
 from spikewright.training.methods.imitation.settings import ImitationSettings
 from spikewright.training.methods.imitation.teacher import Teacher
@@ -64,7 +66,8 @@ class DAgger:
     def advance(self) -> Round:
         settings, began = self.settings, self.steps
         rng = stream(self.seed, "learning", self.rounds)
-        returns = self._gather(rng)
+        guided = self._teachers_share()
+        returns = self._gather(guided, rng)
         if not self.rounds and not self._is_adopted:
             self._choose_units()
         updates = math.ceil(settings.updates * (self.steps - began) / settings.rollout)
@@ -75,7 +78,8 @@ class DAgger:
                 [settings.learning_rate * cosine_schedule(e) for e in shares], rng
             )
         self.rounds += 1
-        return Round(self.steps - began, len(returns), float(np.mean(returns)), metrics)
+        own_return = None if guided else float(np.mean(returns))
+        return Round(self.steps - began, len(returns), own_return, metrics)
 
     def agent(self) -> Agent:
         """With the units folded into its first and its last weights."""
@@ -96,7 +100,7 @@ class DAgger:
 
     def state(self) -> Arrays:
         units = {"whitening": self._whitening.numpy(), "sizes": self._sizes.numpy()}
-        parts = {"learner": self._learner.state(), "lessons": self.lessons}
+        parts = {"learner": self._learner.state(), "lessons": self.lessons, "scaling": self.scaling}
         return flatten({"rounds": self.rounds, "steps": self.steps, **units, **parts})
 
     def restore(self, state: Arrays) -> None:
@@ -113,7 +117,7 @@ class DAgger:
         chosen = self._heads.chosen(lessons.decisions)[..., 0].numpy()
         if ((chosen < 0) | (chosen >= actions.counts)).any() or (lessons.ages < 0).any():
             raise ValueError("it holds lessons that the task cannot have given")
-        self.lessons = lessons
+        self.lessons, self.scaling = lessons, Scaling(**saved["scaling"])
         self._whitening = torch.tensor(saved["whitening"])
         self._sizes = torch.tensor(saved["sizes"])
         self._learner.restore(saved["learner"])
@@ -122,12 +126,20 @@ class DAgger:
         self.actor = actor
         self._learner = Learner(actor, self.settings.max_gradient_norm, actor.scales())
 
-    def _gather(self, rng: np.random.Generator) -> list[float]:
+    def _teachers_share(self) -> float:
+        """Of the next round's decisions. Until it is 0, a return says little of the student."""
+        if not self.rounds:
+            return 1.0
+        done, guidance = (
+            max(self.steps / self.settings.steps, self._time_used),
+            self.settings.guidance,
+        )
+        return 1 - done / guidance if done < guidance else 0.0
+
+    def _gather(self, guided: float, rng: np.random.Generator) -> list[float]:
         """Play whole episodes, so that no teacher's state has to outlast a round."""
         settings, returns = self.settings, []
-        done = max(self.steps / settings.steps, self._time_used)
-        guided = max(0.0, 1 - done / settings.guidance) if settings.guidance else 0.0
-        lesson = Lesson(self.agent(), self._teacher, guided if self.rounds else 1.0, rng)
+        lesson = Lesson(self.agent(), self._teacher, guided, rng)
         wanted = min(settings.rollout, settings.steps - self.steps)
         seeds = iter(episode_seeds(self.seed, "train", wanted, self.rounds + 1).tolist())
         while len(lesson) < wanted:
@@ -141,7 +153,9 @@ class DAgger:
         self._sizes[self._heads.choices :] = shares.square().mean(dim=0).sqrt().clamp(_LEAST_SIZE)
         if len(self._whitening):
             rows = np.arange(len(self.lessons.ages))
-            inputs = torch.from_numpy(self.lessons.inputs(rows, self.design)).double()
+            inputs = torch.from_numpy(
+                without_sentinels(self.lessons.inputs(rows, self.design))
+            ).double()
             with training_mode():
                 powers, directions = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
                 gains = (powers.clamp(0) + _LEAST_POWER).rsqrt()

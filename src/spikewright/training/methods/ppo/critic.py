@@ -25,9 +25,11 @@ _UNIT_RATE = 0.1  # How fast the unit of value follows the returns.
 
 
 class Critic:
-    def __init__(self, settings: PPOSettings, design: Design, threads: int) -> None:
+    def __init__(
+        self, settings: PPOSettings, design: Design, scaling: Scaling, threads: int
+    ) -> None:
         self._settings, self._design = settings, design
-        self._changes = Moments(design.observations.size * design.carry_state)
+        self._changes = Moments(scaling.gain if design.carry_state else np.zeros(0))
         self._network = _network(settings, design, threads)
         self._learner = Learner(self._network, settings.max_gradient_norm)
         self._unit = np.zeros(2)
@@ -60,8 +62,7 @@ class Critic:
 
     def changes(self, seen: NDArray[Any]) -> Tensor:
         """[case, feature]: the last step of each feature in frames[case, frame], standardised."""
-        steps = np.nan_to_num(seen[:, -1] - seen[:, -2])
-        return torch.from_numpy(self._changes.scaling.scaled(steps))
+        return torch.from_numpy(self._changes.scaling.scaled(seen[:, -1] - seen[:, -2]))
 
     def state(self) -> dict[str, Any]:
         parts = {"learner": self._learner.state(), "changes": self._changes.state()}

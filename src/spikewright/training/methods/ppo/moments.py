@@ -10,9 +10,11 @@ from spikewright.model.scaling import Scaling, scaling_within
 
 
 class Moments:
-    def __init__(self, size: int) -> None:
+    def __init__(self, gains: NDArray[np.float64]) -> None:
+        """`gains` are those of random play, which tell a tiny feature from a constant one."""
         self.count = np.zeros(())
-        self._mean, self._variance, self._farthest = np.zeros((3, size))
+        self._units = 1 / np.maximum(gains, 1)
+        self._mean, self._variance, self._farthest = np.zeros((3, len(gains)))
 
     def add(self, samples: NDArray[Any]) -> None:
         """From samples[..., feature]."""
@@ -26,7 +28,8 @@ class Moments:
 
     @property
     def scaling(self) -> Scaling:
-        return scaling_within(self._mean.copy(), np.sqrt(self._variance), self._farthest)
+        deviation = np.sqrt(self._variance)
+        return scaling_within(self._mean.copy(), deviation, self._farthest, self._units)
 
     def state(self) -> Arrays:
         own = {"mean": self._mean, "variance": self._variance, "farthest": self._farthest}

@@ -24,6 +24,7 @@ from spikewright.training.methods.gradient.heads import Heads
 from spikewright.training.methods.gradient.learner import Learner
 from spikewright.training.methods.gradient.mode import founding, training_mode
 from spikewright.training.methods.gradient.rates import hold_rates, rate_metrics
+from spikewright.training.methods.gradient.sentinels import without_sentinels
 from spikewright.training.methods.ppo.critic import Critic, batches
 from spikewright.training.methods.ppo.moments import Moments
 from spikewright.training.methods.ppo.objective import Objective
@@ -46,14 +47,14 @@ class PolicyOptimisation:
         self.rounds, self.steps, self._time_used, self._first_update = 0, 0, 0.0, 0
         self._heads = Heads(design.actions)
         self.deviations = np.full(self._heads.numbers, settings.exploration)
-        self.scaling = first_scaling(design, task, seed)
+        self.scaling = self._first_scaling = first_scaling(design, task, seed)
         is_learned = not design.picture and design.encoder.scaling == "learned"
         self._follow(np.flatnonzero(~design.observations.categorical if is_learned else []))
         count = min(settings.environments, settings.rollout // 2)
         self._environments = task.environments(count, design, seed)
         self._seat(new_actor(settings, design, self.scaling, task, seed))
         with founding(seed):
-            self.critic = Critic(settings, design, task.threads)
+            self.critic = Critic(settings, design, self.scaling, task.threads)
 
     def adopt(self, agent: Agent) -> None:
         self._seat(adopted_actor(self.settings, self.design, agent, self.task))
@@ -74,8 +75,9 @@ class PolicyOptimisation:
         with training_mode():
             noise = self._noise(rng)
             rollout = self.players.play(self.actor.export(), self.scaling, noise, self.task.threads)
+            tamed = self._without_sentinels(rollout)
             advantages, value_loss = self.critic.learn(
-                rollout, self.scaling, settings.critic_learning_rate * slowing, rng
+                tamed, self.scaling, settings.critic_learning_rate * slowing, rng
             )
             metrics: dict[str, Any] = {"value_loss": value_loss}
             if self.rounds >= self._first_update:
@@ -83,12 +85,12 @@ class PolicyOptimisation:
                     settings, self._heads, rollout, advantages, noise, self.deviations
                 )
                 rate = settings.learning_rate * slowing * self._care()
-                metrics |= self._improve(rollout, objective, rate, rng)
+                metrics |= self._improve(rollout, tamed, objective, rate, rng)
                 self._adapt_exploration(advantages[rollout.acted], noise[rollout.acted])
             elif not self.rounds:
                 self._size_noise(rollout)
         if len(self._followed):
-            self._features.add(rollout.seen[:, :, -1, self._followed])
+            self._features.add(tamed.seen[:, :, -1, self._followed])
         if self._heads.numbers:
             metrics["exploration"] = float(self.deviations.mean())
         self.rounds += 1
@@ -134,13 +136,21 @@ class PolicyOptimisation:
 
     def _follow(self, features: NDArray[np.intp]) -> None:
         """These are standardised anew in each round."""
-        self._followed, self._features = features, Moments(len(features))
+        self._followed, self._features = features, Moments(self._first_scaling.gain[features])
 
     def _rescale(self) -> None:
         if self._features.count:
             self.scaling = Scaling(*map(np.copy, self.scaling))
             for own, seen in zip(self.scaling, self._features.scaling, strict=True):
                 own[self._followed] = seen
+
+    def _without_sentinels(self, rollout: Rollout) -> Rollout:
+        """For all that learns from it but the actor, which must get what the agent will."""
+        if self.design.picture:
+            return rollout
+        seen = without_sentinels(rollout.seen, self._first_scaling)
+        followed = without_sentinels(rollout.followed, self._first_scaling)
+        return rollout._replace(seen=seen, followed=followed)
 
     def _care(self) -> float:
         """Steps shrink with the noise, since the noise is what a move is measured against."""
@@ -161,7 +171,12 @@ class PolicyOptimisation:
         return np.concatenate([choices, numbers], axis=2, dtype=np.float32)
 
     def _improve(
-        self, rollout: Rollout, objective: Objective, rate: float, rng: np.random.Generator
+        self,
+        rollout: Rollout,
+        tamed: Rollout,
+        objective: Objective,
+        rate: float,
+        rng: np.random.Generator,
     ) -> dict[str, Any]:
         settings = self.settings
         length = settings.truncation if self.design.carry_state else 1
@@ -180,7 +195,9 @@ class PolicyOptimisation:
         rates = self.actor.signed_rates(signal, weights, starts)
         hold_rates(self.actor.layers, rates, settings.firing_band, _RATE_STEP)
         norms = []
-        changes = self.critic.changes(seen) if self.design.carry_state else None
+        changes = (
+            self.critic.changes(tamed.seen.reshape(seen.shape)) if self.design.carry_state else None
+        )
         for _ in range(settings.epochs):
             for batch in batches(cases, count, rng):
                 own, weights, signal, starts = given(batch)
