@@ -147,6 +147,7 @@ def chain(forward, **modules):
     [
         (lambda: chain(lambda m, x: m.first(m.act(x)), act=nn.ReLU()), r"'act' \(ReLU\)"),
         (lambda: chain(lambda m, x: m.first(x.tanh())), "on the way to 'first'"),
+        (lambda: chain(lambda m, x: m.first(x.clamp(-99, 99))), "on the way to 'first'"),
         (lambda: chain(lambda m, x: m.second(m.first(x) + x)), "on the way to 'second'"),
         (lambda: chain(lambda m, x: m.first(x).mean(0).softmax(1)), "after 'first'"),
         (lambda: chain(lambda m, x: m.first(x[::2])), "before 'first'"),
@@ -167,3 +168,22 @@ def test_a_model_needs_an_example_that_makes_it_fire():
         sw.export(model, "c")
     with pytest.warns(UserWarning, match="never fires"):
         sw.export(model, "c", example=torch.zeros(STEPS, 1, 4))
+
+
+def test_raw_counts_beside_small_inputs_reach_the_c_unclipped():
+    sizes = torch.tensor([20_000.0, 3e6, 1.0])
+    model = SpikingSequential(nn.Linear(3, 16), SpikingNeurons(16), LeakyReadout(16, 2))
+    next(model.parameters()).data *= 3 / sizes
+    inputs = sizes * torch.randn(STEPS, 4, 3)
+    sw.export(model, "c", example=inputs)
+    assert_allclose(in_c(inputs[:, 0]), model(inputs)[:, 0].detach(), atol=1e-5)
+    assert sw.export(model, "c", example=inputs, integer=True).summary()["score"] > 0.98
+
+
+def test_a_convolution_takes_raw_counts_too():
+    layer = SpikingConv2d(1, 2, 3)
+    layer.weight.data /= 10_000
+    model = Model(lambda m, x: m.layer(x), layer=layer)
+    inputs = 30_000 * torch.randn(STEPS, 1, 1, 4, 4)
+    sw.export(model, "c", example=inputs)
+    assert_array_equal(in_c(inputs[:, 0]), model(inputs).detach().flatten(1))

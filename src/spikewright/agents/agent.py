@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from spikewright.agents import file as agent_file
 from spikewright.agents.costs import Activity
-from spikewright.agents.importing import nir_network
+from spikewright.agents.importing import bare, nir_network
 from spikewright.agents.importing.nir_file import is_nir
 from spikewright.core import storage
 from spikewright.core.errors import SpikewrightError
@@ -178,7 +178,10 @@ class Agent:
         if example is None:
             return self
         examples = read_examples(example, self.design)
-        return dataclasses.replace(self, examples=examples, activity=None)
+        changes: dict[str, Any] = {"examples": examples, "activity": None}
+        if self.source.is_import:
+            changes |= bare.with_room(self.design, self.network, self.scaling, examples)
+        return dataclasses.replace(self, **changes)
 
     def calibrated(self, calibration: Calibration | None) -> Self:
         decoder = self.design.decoder.model_copy(update={"calibration": calibration})

@@ -28,6 +28,7 @@ Module = nn.Module
 
 _CHECKED_SAMPLES = 64
 _MOVED_SHARE = 0.02  # Folded weights round otherwise, which moves a spike now and then.
+_FAR_OUT = -64  # A power of two, which rounds nothing.
 
 
 class Exported(NamedTuple):
@@ -57,6 +58,7 @@ def exported(model: nn.Module, example: Any) -> Exported:
         _step_for(call)
     if not (spiking := [call for call in calls if isinstance(call.module, _SPIKING)]):
         raise SpikewrightError("the model calls no spiking layer of spikewright.nn; add one")
+    _require_plain_input(model, inputs, calls[0])
     first = spiking[0]
     is_loop = len(_by_step(first)) == 1 and sum(c.module is first.module for c in calls) > 1
     if is_loop:
@@ -72,6 +74,16 @@ def exported(model: nn.Module, example: Any) -> Exported:
         else:
             return Exported(network, to_numpy(layout[0] if window else layout), window)
     raise refusals[0] if refusals else _unseen("before", first)
+
+
+def _require_plain_input(model: nn.Module, inputs: Tensor, first: Call) -> None:
+    """A clamp ahead of the first module may change nothing on the example, but will on this."""
+    if not inputs.is_floating_point():
+        return
+    with _evaluating(model):
+        calls, _ = calls_of(model, _FAR_OUT * inputs, tuple(_STEPS))
+    if not torch.equal(calls[0].given, _FAR_OUT * first.given):
+        raise _unseen("on the way to", first)
 
 
 def _layouts(inputs: Tensor, steps: int, batch: int) -> Iterator[tuple[Tensor, int | None]]:

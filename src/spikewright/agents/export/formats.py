@@ -109,4 +109,5 @@ def _subject(
         if options.is_nir:
             return network, None
         raise
-    return network, agent.with_examples(example)
+    # Examples may rescale the agent, and a graph must take the model's own inputs.
+    return network, agent if options.is_nir else agent.with_examples(example)

@@ -14,13 +14,16 @@ from spikewright.model.actions import MAX_CHOICES, Actions
 from spikewright.model.decoders import Greedy, Linear
 from spikewright.model.design import MAX_WINDOW, Design
 from spikewright.model.encoders import Direct, LayerInput
-from spikewright.model.layers import Layer, Readout
+from spikewright.model.examples import Examples
+from spikewright.model.layers import Convolution, Dense, Layer, Readout
 from spikewright.model.pictures import Frames, Picture
-from spikewright.model.scaling import Scaling
+from spikewright.model.scaling import FEATURE_LIMIT, Scaling
 from spikewright.model.spaces import Observations, Part
 from spikewright.tasks.source import Source
 
 _COUNTING_DECAY = 1 - 2.0**-20  # A sum would overflow in an endless stream.
+_LARGE_INPUT = FEATURE_LIMIT / 16
+_SCALED_INPUT = 8
 
 
 class Running(Settings):
@@ -59,6 +62,34 @@ def fields(
         "scaling": Scaling(np.zeros(features), np.full(features, 1 / 255 if takes_bytes else 1.0)),
         "network": Network(layers),
         "source": Source.of_import(name),
+    }
+
+
+def with_room(
+    design: Design, network: Network, scaling: Scaling, examples: Examples
+) -> dict[str, Any]:
+    """The fields to replace where inputs, such as a converter's raw counts, could be clipped.
+
+    A power of two moves from the first weights into the scaling, which changes no product.
+    """
+    if design.picture or not isinstance(design.encoder, Direct):
+        return {}
+    peaks = np.abs(examples).max(axis=(0, 1)).ravel() * scaling.gain
+    if peaks.max() <= _LARGE_INPUT:
+        return {}
+    first, *others = network.layers
+    factors = 2 ** np.ceil(np.log2(np.maximum(peaks / _SCALED_INPUT, 1)))
+    if isinstance(first, Convolution):
+        factors = factors.max()
+    elif not isinstance(first, Dense):
+        raise SpikewrightError(
+            f"its inputs reach {peaks.max():.3g}, and a {first.kind} layer's are clipped at "
+            f"{FEATURE_LIMIT:g}; scale them outside the model"
+        )
+    first = replace(first, weights=(first.weights * factors).astype(np.float32))
+    return {
+        "network": Network([first, *others]),
+        "scaling": scaling._replace(gain=scaling.gain / factors),
     }
 
 
