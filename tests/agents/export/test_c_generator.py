@@ -161,3 +161,26 @@ def test_an_uno_keeps_its_tables_in_flash_and_no_core_needs_a_long_product(bits)
     assert measured["measured_ram_bytes"] < 48 * 48 / 2
     chips.on_chip("c", "m0")
     assert not re.search("__aeabi_(l|d|f2d)", chips.run("arm-none-eabi-nm", "c/agent.o"))
+
+
+@pytest.mark.parametrize("hidden", [2, 40])
+def test_the_header_says_where_each_reading_saturates(hidden):
+    def network(design):
+        weights = np.zeros((hidden, 3), "f4")
+        weights[:2, 1] = 1, -1
+        outgoing = np.resize(np.float32([0.01, -0.01]), (1, hidden))
+        layer = sw.Dense(weights, np.full(hidden, 30, "f4"), design.neuron)
+        return sw.Network([layer, sw.Readout(outgoing, np.zeros(1, "f4"))])
+
+    coding = {"neuron": "relu", "encoder": "direct", "decoder": "linear", "window": 1}
+    agent = agent_for(VECTOR, spaces.Box(-9, 9, (1,)), network, **coding)
+    sw.export(agent, "c", integer=True, episodes=1, weight_bits=8)
+    header = Path("c/agent.h").read_text()
+    assert f" {hidden} relu neurons" in header
+    ends = np.float64(re.findall(r"entry 1: (\S+) to (\S+)", header)[0])
+    far = ends + np.ptp(ends) * np.array([-1, 1])
+    within = ends + np.ptp(ends) * np.array([0.01, -0.01])
+    given = "\n".join(f"0 {x} 0" for x in (*ends, *far, *within))
+    actions = np.float64(chips.run(chips.on_host("c", "main"), given=given).split()).reshape(3, 2)
+    assert actions[1] == pytest.approx(actions[0], rel=1e-3)
+    assert (np.abs(actions[2]) < 0.99 * np.abs(actions[0])).all()

@@ -95,6 +95,15 @@ class Interface:
         halves = quantised(self.offset / 2, self.bits) if self.is_integer else self.offset / 2
         return [(int(entry), halves[entry].item()) for entry in np.flatnonzero(self.offset)]
 
+    def spans(self, reach: float) -> list[tuple[int, float, float]]:
+        """Each entry that is a number, and the readings at which its feature is `reach` out."""
+        if self.picture:
+            return []
+        own = ~self.is_category & (self.gain != 0)
+        entries, radii = self.entry_of[own], reach / np.abs(self.gain[own])
+        centers = self.center[own] + self.offset[entries]
+        return list(zip(entries.tolist(), centers - radii, centers + radii, strict=True))
+
     def flat(self, observation: Any) -> NDArray[np.float64]:
         pieces = []
         for part in self.parts:

@@ -42,6 +42,7 @@ class Program:
             "p": prefix,
             "P": prefix.upper(),
             "integer": bool(ranges),
+            "spans": interface.spans(ranges.features) if ranges else [],
             "real": "int32_t" if ranges else "float",
             "act": f"int {act})" if interface.returns_action else f"void {act}, {action})",
             "task": agent.source.task.replace("\\", "/").rpartition("/")[2],
