@@ -151,11 +151,12 @@ def relu_builds(agent, task, options, hidden: int) -> Iterator[tuple[str, Build]
     numbers = [(e.weights.astype(float), e.bias.astype(float)) for e in rival.network.layers]
 
     def plain(io):
-        return rivals_in_c.relu(io, *rival.scaling, numbers)
+        return rivals_in_c.relu(io, *rival.scaling, numbers, options.whole)
 
     for bits in (None, 8):
-        yield f"ReLU {hidden}, by our exporter", Build(rival, task, episodes, bits)
-        if rival.network.synapses <= MOST_UNROLLED:
+        if not options.whole:
+            yield f"ReLU {hidden}, by our exporter", Build(rival, task, episodes, bits)
+        if options.whole or rival.network.synapses <= MOST_UNROLLED:
             yield f"ReLU {hidden}, plain C", Build(rival, task, episodes, bits, plain)
 
 
@@ -234,6 +235,7 @@ def main() -> None:
     parser.add_argument("--hidden", type=int, nargs="+", default=HIDDEN)
     parser.add_argument("--grus", nargs="+", default=GRUS, help="each as WIDTHxLAYERS")
     parser.add_argument("--all", action="store_true", help="report every size, whatever it scores")
+    parser.add_argument("--whole", action="store_true", help="round no ReLU unit away")
     parser.add_argument("--alone", action="store_true", help="train no rival")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)

@@ -66,8 +66,11 @@ def inputs(io: Interface, center, gain) -> tuple[list[str], np.ndarray]:
     return lines, 2.0 ** (shifts - io.bits)
 
 
-def relu(io: Interface, center, gain, layers: list) -> tuple[str, str]:
-    """One hidden layer, wholly unrolled. Each of `layers` is weights[neuron, input] and a bias."""
+def relu(io: Interface, center, gain, layers: list, is_whole: bool) -> tuple[str, str]:
+    """One hidden layer, wholly unrolled. Each of `layers` is weights[neuron, input] and a bias.
+
+    In integers, a unit whose outgoing weights round to zero costs nothing, unless it `is_whole`.
+    """
     (weights, bias), (outgoing, offsets) = layers
     lines, units = inputs(io, center, gain)
     weights, bias = weights * gain * units, bias - weights @ (center * gain)
@@ -76,6 +79,8 @@ def relu(io: Interface, center, gain, layers: list) -> tuple[str, str]:
         scales = np.abs(weights).max(axis=1) / 127
         outgoing = outgoing * scales * 64
         unit = np.abs(outgoing).max() / 127
+        if is_whole:
+            outgoing = np.copysign(np.maximum(np.abs(outgoing), unit), outgoing)
         scaled = (weights.T / scales).T, bias / scales, outgoing / unit, offsets / unit
         weights, bias, outgoing, offsets = (quantised(each, 0) for each in scaled)
         kind, spell, level = "int32_t", str, "(h >> 6)"
