@@ -161,6 +161,13 @@ def test_the_student_is_as_large_as_its_teacher_needs(teacher, sizes, recurrent)
     assert (layers[0].recurrent is not None) == recurrent
 
 
+def test_a_chosen_width_leaves_the_rest_of_the_student_to_its_teacher():
+    """Tuning sets `hidden` in every trial, and its first must be the default student."""
+    run = sw.train(Servo, taught(PID(), steps=40, hidden=12), **QUIET)
+    first, _ = run.agent.network.layers
+    assert (first.size, first.neuron.name, first.recurrent.shape) == (12, "adaptive", (12, 12))
+
+
 def test_a_student_learns_a_pids_memory():
     summary = sw.train(Servo, taught(PID(), steps=6000), **QUIET).summary()
     assert summary["score"] > 1.15 * summary["teacher_score"]  # Returns are negative.
@@ -193,6 +200,12 @@ def test_a_file_never_brings_a_teacher_back_by_itself(command):
     assert not Path("imported").exists()
 
 
+def test_a_run_does_not_go_on_with_another_teacher():
+    run = sw.train("toys:Sign-v0", taught("test_imitation:sign", steps=20, updates=1), **QUIET)
+    with pytest.raises(sw.SpikewrightError, match="the run's teacher is test_imitation:sign"):
+        sw.resume(run.path, settings={"steps": 40}, teacher="math:ceil")
+
+
 def test_a_student_keeps_its_scaling_if_it_resumes_on_a_rig_that_never_repeats():
     rng = np.random.default_rng(0)
 
@@ -220,14 +233,16 @@ def test_a_teachers_long_episodes_are_played_to_their_end_too(monkeypatch):
             return super().step(action)[0], 1.0, self.age == 60, False, {}
 
     monkeypatch.setattr(environment, "UNLIMITED_EPISODE", 25)
-    method = taught(lambda angle: -angle, steps=25, hidden=4, test_episodes=2)
+    method = taught(lambda angle: -angle, steps=25, hidden=4, layers=1, test_episodes=2)
     summary = sw.train(Long, method, **QUIET).summary()
     assert (summary["score"], summary["teacher_score"]) == (60, 60)
 
 
 def test_the_replay_of_very_many_features_fits_in_memory():
     wide = SimpleNamespace(observations=Observations.of(gym.spaces.Discrete(100_000)))
-    assert 500 < sw.Imitation.defaults_for(wide, {"hidden": 8})["replay"] < 2500  # A gigabyte.
+    assert (
+        500 < sw.Imitation.defaults_for(wide, {"hidden": 8, "layers": 1})["replay"] < 2500
+    )  # A gigabyte.
 
 
 @pytest.mark.parametrize(
@@ -238,6 +253,7 @@ def test_the_replay_of_very_many_features_fits_in_memory():
         (Plain, "is a class"),
         ("toys:nothing", "has no teacher 'nothing'"),
         ("missing.safetensors", "missing.safetensors"),
+        ("./rig/rules.py:lqr", "MODULE:NAME for a module that is installed"),
         (lambda observation: 1 / 0, r"the teacher failed \(ZeroDivisionError"),
         (lambda observation: 2, "teacher's answer is no action.*from 0 to 1"),
         (lambda observation: None, "teacher's answer is no action"),

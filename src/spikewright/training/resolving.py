@@ -22,7 +22,7 @@ from spikewright.training.init import fitted, with_defaults_from, with_table_of
 from spikewright.training.presets import rules as presets
 from spikewright.training.run.folder import EXPERIMENT, INIT
 
-_IN_A_MODULE = re.compile(r"([\w.]+):[\w.]+")
+_IN_A_MODULE = re.compile(r"([\w.]+):([\w.]+)")
 
 
 class Resolved(NamedTuple):
@@ -148,6 +148,12 @@ def teacher_modules(draft: Draft) -> Iterator[str]:
     teacher = draft.get("method", {}).get("teacher")
     if isinstance(teacher, str) and (match := _IN_A_MODULE.fullmatch(teacher)):
         yield match[1]
+
+
+def name_in_module(teacher: object) -> str | None:
+    """Of a teacher that is given as module:name."""
+    match = _IN_A_MODULE.fullmatch(teacher) if isinstance(teacher, str) else None
+    return match[2] if match else None
 
 
 def _name_of_init(init: object) -> str:

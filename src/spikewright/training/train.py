@@ -19,7 +19,13 @@ from spikewright.training.experiment import Draft, Experiment
 from spikewright.training.loop import Callback, Listeners, Loop
 from spikewright.training.methods import Method
 from spikewright.training.presets import rules as presets
-from spikewright.training.resolving import Resolved, Resolver, draft_of, with_choices
+from spikewright.training.resolving import (
+    Resolved,
+    Resolver,
+    draft_of,
+    name_in_module,
+    with_choices,
+)
 from spikewright.training.run.creating import create, require_unused
 from spikewright.training.run.folder import Progress, Run
 from spikewright.training.run.writer import RunWriter
@@ -172,6 +178,13 @@ def _taught(experiment: Experiment, teacher: object) -> Experiment:
             f"the run's method is {method.name}, which has no teacher; leave it out"
         )
     given = with_choices({}, {"method": {"teacher": teacher}})["method"]
+    # Its module may have been renamed, and a file may have moved.
+    old, new = (name_in_module(each["teacher"]) for each in (vars(method), given))
+    if old and new and old != new:
+        raise SpikewrightError(
+            f"the run's teacher is {vars(method)['teacher']}; "
+            "to learn from another, train a new run with --init"
+        )
     return experiment.model_copy(update={"method": method.model_copy(update=given)})
 
 

@@ -28,7 +28,7 @@ class Imitation(ImitationSettings):
     def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
         if task.observations.picture:
             return _IMAGES
-        is_sized = bool(chosen.keys() & {"hidden", "layers"})
+        is_sized = chosen.keys() >= {"hidden", "layers"}
         layers = {} if is_sized else student_for(task, chosen.get("teacher"))
         fitting = _REPLAYED_NUMBERS // task.observations.size
         layers |= {"replay": min(cls.model_fields["replay"].default, fitting)}

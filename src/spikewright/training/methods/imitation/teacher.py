@@ -96,8 +96,13 @@ def _named(text: str) -> Any:
             f"the teacher was the Python object {text}; pass it again, as teacher= or --teacher"
         )
     module, _, name = text.rpartition(":")
-    if Path(text).exists() or not (module and name.replace(".", "_").isidentifier()):
+    if Path(text).exists():
         return load(text)
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise SpikewrightError(
+            f"the teacher {text} does not exist; give an agent's file, a run folder, "
+            "or MODULE:NAME for a module that is installed or in this folder"
+        )
     if (found := sys.modules.get(module.removesuffix(".py"))) is None:
         raise SpikewrightError(
             f"the teacher comes from the module {module!r}; if you trust it, add --teacher {text}"
