@@ -6,7 +6,7 @@ from .agents.evaluation import evaluate as evaluate
 from .agents.evaluation import inspect as inspect
 from .agents.export.formats import export as export
 from .agents.prediction import predict as predict
-from .agents.pruning import prune as prune
+from .agents.pruning.prune import prune as prune
 from .core.errors import SpikewrightError as SpikewrightError
 from .engine.network import Network as Network
 from .model.decoders import Decoder as Decoder

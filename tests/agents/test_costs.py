@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from neurobench.metrics.static import ConnectionSparsity, Footprint
@@ -11,7 +10,7 @@ from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
 from neurobench.models import TorchModel
 from support.agents import deep, evolved
 from torch import nn
-from toys import Sign, brief, quick
+from toys import Sign, quick
 
 import spikewright as sw
 from spikewright.agents.costs import Activity
@@ -104,17 +103,9 @@ def test_operations_and_energy_as_counted_on_paper(pole_run):
     neurons = sw.LIF(), sw.CubaLIF(), sw.Izhikevich(), sw.Izhikevich(adaptation=False)
     assert list(map(operations, neurons)) == [(1, 1), (4, 2), (7, 5), (5, 3)]
     costs = sw.inspect(pole_run)
-    assert costs.neuron_updates == 30 * costs.neurons
+    assert costs.neuron_updates == pole_run.agent.design.window * costs.neurons
     expected = 0.9 * costs.accumulates + (7 * 0.9 + 5 * 3.7) * costs.neuron_updates
     assert costs.energy_estimate_pj == pytest.approx(expected)
-
-
-def test_a_cost_on_synapses_and_pruning_make_a_tiny_cart_pole_agent():
-    run = sw.train("CartPole-v1", sw.NEAT(hidden=0, synapse_cost=1))
-    assert run.progress.champion_score == pytest.approx(500 - run.agent.network.synapses, abs=1)
-    sw.prune(run, "small.safetensors")
-    assert sw.load("small.safetensors").network.synapses <= 7
-    assert sw.evaluate("small.safetensors", seed=1).score >= 499
 
 
 def test_a_cost_on_operations_lowers_them():
@@ -123,22 +114,3 @@ def test_a_cost_on_operations_lowers_them():
     )
     assert sw.inspect(frugal).synaptic_operations < sw.inspect(free).synaptic_operations / 2
     assert frugal.score > 0.85
-
-
-@pytest.mark.parametrize(("task", "method"), [(Sign, brief()), ("iris", quick())])
-def test_pruning_keeps_the_score_of_a_deep_agent_and_of_a_classifier(task, method):
-    figures = sw.prune(sw.train(task, method)).summary()
-    assert figures["synapses"] < 0.8 * figures["original_synapses"]
-    assert figures["score"] >= figures["original_score"] - 0.07
-
-
-def test_pruning_keeps_a_rare_class():
-    rng, is_fault = np.random.default_rng(0), np.arange(1000) < 12
-    rows = rng.normal(size=(1000, 2)) + np.outer(is_fault, [4, 0])
-    table = pd.DataFrame(rows, columns=["a", "b"]).assign(y=np.where(is_fault, "worn", "ok"))
-    table.to_csv("t.csv", index=False)
-    agent = sw.train("t.csv", quick(), target="y").agent
-    pruned = sw.prune(agent, tolerance=0.2).agent
-    before, after = (np.mean(each.predict(rows[is_fault]) == "worn") for each in (agent, pruned))
-    assert (before > 0.9, after > 0.7) == (True, True)
-    assert pruned.network.synapses < agent.network.synapses

@@ -38,7 +38,7 @@ def test_scores_are_scikit_learns():
         wanted[f"{prefix}mean_absolute_error"] = mean_absolute_error(truth[test], own)
     assert sw.evaluate(agent).summary() == pytest.approx(wanted, rel=2e-3)
     judged = [r2_score(truth[rows], given[rows]) for rows in (validation, known)]
-    assert task.judge(agent.population, 0, None) == pytest.approx(judged, abs=1e-5)
+    assert task.judge(agent.population, 0, 0, 1).scores[0] == pytest.approx(judged, abs=1e-5)
     compared = task.compare(copy.copy(agent), linear(task, [2.5, -2], 560), None)
     assert compared["score"] == pytest.approx(r2_score(truth[test], given[test] + 10), abs=1e-5)
     assert (compared["original_score"], compared["agreement"]) == (

@@ -66,8 +66,8 @@ def test_a_run_never_ends_worse_than_the_agent_that_it_began_with(pole_run):
     run = sw.train("CartPole-v1", ruinous, init=pole_run, threads=1)
     assert max(each["validation"] for each in run.metrics) < 500
     assert run.progress.start_score == run.progress.champion_score == 500
-    weights = (each.agent.network.layers[0].weights for each in (run, pole_run))
-    np.testing.assert_equal(*weights)
+    agents = run.agent, pole_run.checkpoint().champion
+    np.testing.assert_equal(*(each.network.layers[0].weights for each in agents))
 
 
 @pytest.mark.parametrize("kind", ["evolved", "student"])

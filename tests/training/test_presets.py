@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright.tasks import environment
+from spikewright.tasks import opening
 from spikewright.training.experiment import revise
 from spikewright.training.resolving import Resolver
 
@@ -77,7 +77,7 @@ def test_mountain_cars_pair_divides_at_zero():
     ],
 )
 def test_a_game_is_opened_once_with_the_arguments_that_are_recorded(monkeypatch, choices, chance):
-    made, make = [], environment.make
-    monkeypatch.setattr(environment, "make", lambda maker: made.append(make(maker)) or made[-1])
+    made, make = [], opening.make
+    monkeypatch.setattr(opening, "make", lambda maker: made.append(make(maker)) or made[-1])
     assert resolved("ALE/Pong-v5", **choices).env == {"repeat_action_probability": chance}
     assert [env.unwrapped.spec.kwargs["repeat_action_probability"] for env in made] == [chance]

@@ -21,7 +21,7 @@ from spikewright.training import loop
 
 
 def test_a_run_folder_holds_its_record(pole_run):
-    assert pole_run.experiment.method == sw.NEAT()
+    assert pole_run.experiment.method == sw.NEAT(prune_share=0.3)
     assert json.loads((pole_run.path / "versions.json").read_text())["numpy"] == np.__version__
     assert [r["generation"] for r in pole_run.metrics] == [*range(1, sw.NEAT().generations + 1)]
     assert pole_run.metrics[-1]["steps"] == pole_run.steps

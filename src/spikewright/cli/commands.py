@@ -108,11 +108,11 @@ def prune(
     agent: AgentPath,
     out: Annotated[Path, Option("--out", "-o", help="A new file for the pruned agent.")],
     tolerance: Annotated[float, Option(help="Validation score that may be lost.")] = 0.0,
-    episodes: Annotated[int | None, Option(help="Validation episodes behind each removal.")] = None,
+    episodes: Annotated[int | None, Option(help="Validation episodes behind each cut.")] = None,
     env: OtherTask = None,
     threads: Threads = None,
 ) -> None:
-    """Remove synapses while the validation score holds."""
+    """Take away neurons, steps and synapses while the validation score holds."""
 
 
 @command(options.agent_or_graph)

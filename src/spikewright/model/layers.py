@@ -171,6 +171,21 @@ class Layer:
         """The receptive field of a neuron. Both are numbered as if flattened."""
         return np.arange(math.prod(self.input_shape))
 
+    def with_neurons(self, kept: NDArray[np.bool_]) -> Self:
+        """With only these neurons or, in a convolution, filters."""
+        return replace(
+            self,
+            weights=self.weights[kept],
+            bias=self.bias[kept],
+            per_neuron={name: values[kept] for name, values in self.per_neuron.items()},
+            recurrent=None if self.recurrent is None else self.recurrent[np.ix_(kept, kept)],
+        )
+
+    def with_channels(self, kept: NDArray[np.bool_]) -> Self:
+        """To follow a layer that has kept only these neurons or filters."""
+        by_channel = self.weights.reshape(len(self.weights), len(kept), -1)
+        return replace(self, weights=by_channel.compress(kept, 1).reshape(len(self.weights), -1))
+
     def compacted(self) -> Self:
         """Without what cannot affect its outputs, where its form allows that."""
         return self
@@ -279,6 +294,10 @@ class Convolution(Layer):
         for y, x in np.ndindex(patch.shape[1:]):
             counts[:, y::step, x::step][:, :height, :width] += patch[:, y, x, None, None]
         return counts[self.inside].ravel()
+
+    def with_channels(self, kept: NDArray[np.bool_]) -> Self:
+        image = int(kept.sum()), *self.input_shape[1:]
+        return replace(self, weights=self.weights.compress(kept, 1), image=image)
 
     def senders(self, neuron: int) -> NDArray[np.intp]:
         y, x = (self.stride * each for each in np.unravel_index(neuron, self.shape)[1:])

@@ -142,4 +142,5 @@ def _draft_of(base: Draft, condition: Condition) -> Draft:
         if base.get("from_factory"):
             raise SpikewrightError("to vary the task, give ids and not a function")
         base = revise(draft_of(str(chosen.pop("task"))), base | {"task": None})
-    return assign(base, chosen)
+    # Conditions are compared as their methods leave them, unless the study asks for pruning.
+    return revise({"method": {"prune_share": 0.0}}, assign(base, chosen))

@@ -42,13 +42,14 @@ from spikewright.tasks.scores import Evaluation
 from spikewright.tasks.side_by_side import Player, in_episodes
 from spikewright.tasks.source import Factory, Source
 from spikewright.tasks.stepping import Environments, Rules
-from spikewright.tasks.task import Rows, Sampling, Scorer, Task, Watched
+from spikewright.tasks.task import Judged, Rows, Sampling, Scorer, Task, Watched
 from spikewright.tasks.vector import vector_of
 from spikewright.tasks.workers import Job, Workers
 
 # How many jobs to aim for. It never depends on the threads, so neither does any result.
 _COMPILED_JOBS, _REAL_JOBS, _TAPER = 16, 32, 10
-_JUDGED_COMPILED, _JUDGED_REAL, _COMPARED, _COMPARED_IMAGES = 2000, 32, 200, 10  # Episodes.
+_JUDGED_COMPILED, _JUDGED_REAL, _JUDGED_IMAGES = 2000, 64, 32  # Episodes.
+_COMPARED, _COMPARED_IMAGES = 200, 10
 _WATCHED_IMAGES = 100  # In each episode.
 _MEASURED_ROUNDS, _MEASURED_IMAGES = 4, 64  # A round's images are all in memory at once.
 
@@ -111,8 +112,12 @@ class EnvironmentTask(Task):
         return Behaviour.of(self.env, self.actions)
 
     @property
+    def is_compiled(self) -> bool:
+        return self.physics is not None
+
+    @property
     def suits_evolution(self) -> bool:
-        return self.physics is not None and not self.behaviour.has_shaped_reward
+        return self.is_compiled and not self.behaviour.has_shaped_reward
 
     def play(self, population: Population, seeds: NDArray[np.int64]) -> Episodes:
         """Play each member on its row of `seeds`, by the fastest means."""
@@ -147,9 +152,13 @@ class EnvironmentTask(Task):
         seeds = episode_seeds(seed, "validation", end)[None, first:]
         return self.play(agent, seeds).returns.ravel()
 
-    def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
-        usual = _JUDGED_COMPILED if self._physics_for(agent) else _JUDGED_REAL
-        return np.array([self.validate(agent, seed, 0, episodes or usual).mean()])
+    def judged_episodes(self, agent: Population, wanted: int | None) -> int:
+        real = _JUDGED_IMAGES if self.observations.picture else _JUDGED_REAL
+        return wanted or (_JUDGED_COMPILED if self._physics_for(agent) else real)
+
+    def judge(self, agent: Population, seed: int, first: int, end: int) -> Judged:
+        returns, lengths = self.play(agent, episode_seeds(seed, "validation", end, 1)[None, first:])
+        return Judged(returns.T, int(lengths.sum()))
 
     def test(self, agent: Population, episodes: int, seed: int) -> Evaluation:
         seeds = episode_seeds(seed, "test", episodes)

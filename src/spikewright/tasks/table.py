@@ -27,13 +27,14 @@ from spikewright.tasks.scores import Result
 from spikewright.tasks.side_by_side import Player, on_rows
 from spikewright.tasks.source import Source
 from spikewright.tasks.targets import Target
-from spikewright.tasks.task import Cases, Rows, Sample, Sampling, Scorer, Task, Watched
+from spikewright.tasks.task import Cases, Judged, Rows, Sample, Sampling, Scorer, Task, Watched
 
 if TYPE_CHECKING:
     from spikewright.tasks.tables.dataset import Dataset
 
 _WATCHED_ROWS, _JUDGED_ROWS, _COMPARED_ROWS = 200, 10_000, 20_000
 _WATCHED_RECORDINGS, _WATCHED_SAMPLES = 20, 500
+_BLURRED_ROWS, _BLUR = 2000, 0.5
 
 
 def stored_options(source: Source) -> Table:
@@ -156,11 +157,18 @@ class TableTask(Task):
         score = self._target.score(self.data.targets[rows], given, self.weights(rows))
         return np.full(len(rows), round(score, 12))  # So that equally good candidates tie.
 
-    def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
-        """A few validation rows would let far too much go."""
-        rows = self._judged_rows
-        kept = self._target.kept(self.data.targets[rows], self._decide(agent, rows)[0])
-        return np.append(self.validate(agent, seed, 0, 0).mean(), kept)
+    def judge(self, agent: Population, seed: int, first: int, end: int) -> Judged:
+        """A few validation rows would let far too much go, so the training rows count too."""
+        rows, targets = self._judged_rows, self.data.targets
+        kept = self._target.kept(targets[rows], self._decide(agent, rows)[0])
+        scores = [self.validate(agent, seed, 0, 0).mean(), *kept]
+        steps = sum(len(self._samples.whole(each)) for each in (rows, self._validation))
+        if self._blurred:
+            features, classes = self._blurred
+            given = dispatch.decide_rows(agent, features, np.arange(len(features)))[0]
+            scores.append(np.mean(given == classes))
+            steps += len(features)
+        return Judged(np.array([scores]), steps)
 
     def calibrate(self, agent: Population) -> Calibration | None:
         """At the classes' real frequencies, whatever `balance` was."""
@@ -211,6 +219,25 @@ class TableTask(Task):
     @cached_property
     def _judged_rows(self) -> Rows:
         return self._of_each_class(self._known, _JUDGED_ROWS)
+
+    @cached_property
+    def _blurred(self) -> tuple[NDArray[np.float64], Rows] | None:
+        """Noisy copies of a classifier's rows, if those are too few to show a narrow margin.
+
+        The noise is a share of the difference between two other rows of the same class.
+        """
+        data, rng = self.data, np.random.default_rng(0)
+        is_plain = not (data.schema.is_numeric or data.schema.has_recordings)
+        if not is_plain or len(self._known) >= _BLURRED_ROWS:
+            return None
+        rows = np.resize(self._known, _BLURRED_ROWS)
+        classes, features = data.targets[rows], data.features[rows].astype(float)
+        is_number = ~self.observations.categorical & np.isfinite(features).all(axis=0)
+        for each in np.unique(classes):
+            own = np.ix_(classes == each, is_number)
+            noise = rng.permutation(features[own]) - rng.permutation(features[own])
+            features[own] += _BLUR * noise
+        return features, classes
 
     def _of_each_class(self, rows: Rows, count: int) -> Rows:
         """Up to `count`, for which the classes take turns, so that the rarest is among them."""

@@ -65,6 +65,14 @@ class Cases(NamedTuple):
     """[row], by `balance`. Their mean is 1."""
 
 
+class Judged(NamedTuple):
+    """How an agent did in some episodes, by all that a cheaper one must keep."""
+
+    scores: NDArray[np.float64]
+    """[episode, kind of score]"""
+    steps: int
+
+
 class Task(ABC):
     kind: ClassVar[Literal["environment", "table"]]
     observations: Observations
@@ -107,6 +115,11 @@ class Task(ABC):
     def behaviour(self) -> Behaviour | None:
         """Where that could change while the digest stays."""
         return None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether an evolved agent is scored with no Python between its decisions."""
+        return True
 
     @property
     def suits_evolution(self) -> bool:
@@ -161,9 +174,13 @@ class Task(ABC):
     def validate(self, agent: Population, seed: int, first: int, end: int) -> NDArray[np.float64]:
         """The scores of these validation episodes. A table always gives those of all its rows."""
 
+    def judged_episodes(self, agent: Population, wanted: int | None) -> int:
+        """How many it takes to judge an agent. A table's rows count as one."""
+        return 1
+
     @abstractmethod
-    def judge(self, agent: Population, seed: int, episodes: int | None) -> NDArray[np.float64]:
-        """The validation score, and then any other that a smaller agent must keep."""
+    def judge(self, agent: Population, seed: int, first: int, end: int) -> Judged:
+        """On validation episodes that have chosen no champion, and so flatter none."""
 
     def calibrate(self, agent: Population) -> Calibration | None:
         return None

@@ -1,8 +1,9 @@
 """Starting a run from an agent: the choices that follow from it, and whether it fits the task."""
 
 import dataclasses
+from pathlib import Path
 
-from spikewright.agents.agent import Agent
+from spikewright.agents.agent import Agent, AgentLike, loaded
 from spikewright.agents.rows import require_unseen_test
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import fills_lanes
@@ -13,6 +14,16 @@ from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, revise
 from spikewright.training.methods import NEAT, Backprop, Method
 from spikewright.training.presets import rules as presets
+from spikewright.training.run.folder import Run, is_run
+
+
+def starting_agent(given: AgentLike) -> Agent:
+    """Of a run that pruned its champion, the whole one, which has more room to learn."""
+    if not isinstance(given, Agent) and is_run(Path(given)):
+        checkpoint = Run(given).checkpoint()
+        if checkpoint and checkpoint.pruned and checkpoint.champion:
+            return checkpoint.champion
+    return loaded(given)
 
 
 def with_table_of(agent: Agent, draft: Draft) -> Draft:
@@ -40,7 +51,12 @@ def with_defaults_from(agent: Agent, task: Task, draft: Draft) -> Draft:
         raise SpikewrightError(
             "the agent to start from has no fitness to compete with; set champion=validation"
         )
-    return revise(revise({}, method_from(agent, task, draft).defaults_from(agent)), draft)
+    method = method_from(agent, task, draft)
+    taken = revise({}, method.defaults_from(agent))
+    if fills_lanes(agent.population):  # The agent's window is no choice that rules pruning out.
+        share = method.defaults_for(task, draft.get("method", {})).get("prune_share", 0.0)
+        taken["method"]["prune_share"] = share
+    return revise(taken, draft)
 
 
 def method_from(agent: Agent, task: Task, draft: Draft) -> type[Method]:

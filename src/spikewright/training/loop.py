@@ -14,6 +14,7 @@ from spikewright.core.seeds import stream
 from spikewright.core.storage import Arrays, flatten
 from spikewright.training import tensorboard
 from spikewright.training.budget import Deadline, remainder
+from spikewright.training.final_pruning import pruned
 from spikewright.training.methods.base import Adopting, Paced, Round, Taught
 from spikewright.training.resolving import Resolved
 from spikewright.training.run.folder import NOTHING_SPENT, Checkpoint, Progress, Spent
@@ -50,6 +51,7 @@ class Loop:
         self.selection = Selection(self.method, self.trainer, self.task, self.seed, self._init)
         self._calibrated: Agent | None = None
         self._stand_in: Agent | None = None
+        self._pruned: Agent | None = None
         self._update()
 
     def run(self, writer: RunWriter, listeners: Listeners, display: Display) -> None:
@@ -88,7 +90,8 @@ class Loop:
                     save_at = began + max(_CHECKPOINT_SECONDS, pause)
                 if interrupted.is_set():
                     raise KeyboardInterrupt
-        display.announce_wait("testing the champion")
+        work = "pruning and testing" if self.method.prune_share else "testing"
+        display.announce_wait(f"{work} the champion")
         self._test()
         assert writer.checkpoint
         self._save(writer, writer.checkpoint.trainer)
@@ -194,6 +197,7 @@ class Loop:
             champion,
             behaviour=self.behaviour,
             restart=self._restart,
+            pruned=self._pruned,
         )
         writer.save(saved, None if self.progress.stopped else self.trainer.journal)
 
@@ -206,8 +210,13 @@ class Loop:
         self.progress = self.progress.model_copy(update=scores)
 
     def _finish(self) -> Agent:
+        """The run's agent. A pruned one leaves the champion whole, for any further training."""
         champion = self._calibrate()
         assert champion is not None
+        share = self.method.prune_share
+        if cheaper := pruned(champion, share, self.task, self.seed, self.progress):
+            self._pruned = with_activity(self._with_calibration(cheaper), self.task)
+            return self._pruned
         self.selection.champion = self._calibrated = with_activity(champion, self.task)
         return self._calibrated
 

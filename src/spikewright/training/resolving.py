@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from spikewright.agents.agent import Agent, loaded
+from spikewright.agents.agent import Agent
 from spikewright.core.errors import SpikewrightError
 from spikewright.core.storage import user_path
 from spikewright.model.design import Design
@@ -18,7 +18,7 @@ from spikewright.tasks.source import Factory, Source, import_module, is_factory,
 from spikewright.tasks.table import TableTask
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, Experiment, read_draft, revise
-from spikewright.training.init import fitted, with_defaults_from, with_table_of
+from spikewright.training.init import fitted, starting_agent, with_defaults_from, with_table_of
 from spikewright.training.presets import rules as presets
 from spikewright.training.run.folder import EXPERIMENT, INIT
 
@@ -78,7 +78,7 @@ class Resolver:
             task = self._open(presets.source_of(draft), seed)
             return Resolved.of(presets.resolve(draft, task), task)
         draft = draft | {"init": _name_of_init(given)}
-        init = loaded(given)
+        init = starting_agent(given)
         numbers = (each.weights.tobytes() for each in init.network.layers)
         self.digests.setdefault(draft["init"], hashlib.sha256(b"".join(numbers)).hexdigest())
         draft = with_table_of(init, draft)

@@ -14,6 +14,7 @@ from test_c_export import agreement
 from toys import Quiz
 
 import spikewright as sw
+from spikewright.agents.activity import task_of
 from spikewright.agents.export import c_text
 from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.c_source import Program
@@ -21,6 +22,9 @@ from spikewright.agents.export.generator.code import Code
 from spikewright.agents.export.generator.fixed_point import Fixed
 from spikewright.agents.export.generator.statements import Block
 from spikewright.agents.export.generator.values import Value, constant
+from spikewright.agents.export.generator.weight_tables import row_scales
+from spikewright.agents.export.rounding import tuned_for_bytes
+from spikewright.agents.layer_inputs import layer_inputs, matrix_of
 
 needs_tools = pytest.mark.skipif(not chips.HAS_TOOLS, reason="needs the chips' gcc and emulators")
 
@@ -96,23 +100,55 @@ def test_8_bits_mostly_agree_and_never_overflow(make):
     assert agreement(dataclasses.replace(agent, design=design), True, 100, bits=8)[0] > 0.8
 
 
-def test_16_bits_are_taken_where_8_lose_score():
+def faint(count, weight):
+    """The answer is in `count` faint weights, beside a strong one that says nothing."""
+
     def network(design):
-        """The answer is in the last digits of two large weights."""
-        layer = sw.Dense(np.zeros((40, 3), "f4"), np.full(40, 1.5, "f4"), design.neuron)
-        weights = np.float32([[1, -1] * 20, [1.0002, -1] * 20])
-        return sw.Network([layer, sw.Readout(weights, np.float32([0.001, 0]))])
+        inputs, bias = np.zeros((40, 3), "f4"), np.full(40, 1.5, "f4")
+        inputs[1 : 1 + count, 0], bias[1 : 1 + count] = 1000, 0
+        weights = np.ones((2, 40), "f4")
+        weights[:, 1 : 1 + count] = [[0], [weight]]
+        readout = sw.Readout(weights, np.float32([count * weight / 2, 0]))
+        return sw.Network([sw.Dense(inputs, bias, design.neuron), readout])
 
     coding = {"neuron": "lif", "encoder": "direct", "decoder": "greedy", "window": 1}
     agent = agent_for(VECTOR, spaces.Discrete(2), network, **coding)
-    assert sw.export(agent, "c", integer=True, episodes=1).summary()["weight_bits"] == 8
+    key = dataclasses.replace(agent)
     marked = dataclasses.replace(
-        agent, factory=lambda: Quiz(VECTOR, spaces.Discrete(2), lambda _, a: a)
+        agent, factory=lambda: Quiz(VECTOR, spaces.Discrete(2), lambda o, a: a == key.act(o))
     )
-    figures = sw.export(marked, "c", integer=True, episodes=1).summary()
+    return agent, marked
+
+
+def test_16_bits_are_taken_where_8_lose_score():
+    unmarked, agent = faint(1, 0.003)
+    assert sw.export(unmarked, "c", integer=True, episodes=10).summary()["weight_bits"] == 8
+    figures = sw.export(agent, "c", integer=True, episodes=10).summary()
     assert (figures["weight_bits"], figures["agreement"]) == (16, 1)
-    with pytest.raises(sw.SpikewrightError, match="scores 0 and the original 1"):
-        sw.export(marked, "c", integer=True, episodes=1, weight_bits=8)
+    with pytest.raises(sw.SpikewrightError, match="and the original 1"):
+        sw.export(agent, "c", integer=True, episodes=10, weight_bits=8)
+
+
+def test_tuning_wins_8_bits_back_where_many_weights_would_round_to_nothing():
+    figures = sw.export(faint(30, 0.003)[1], "c", integer=True, episodes=10).summary()
+    assert (figures["weight_bits"], figures["rounding"], figures["agreement"]) == (8, "tuned", 1)
+
+
+@pytest.mark.parametrize("number", [0, 4, 7])
+def test_tuned_weights_fit_their_bytes_and_give_truer_currents_than_rounded_ones(number):
+    agent = deep(number)
+    with task_of(agent, None) as task:
+        watched = task.watch(agent.population, 40)
+    tuned = tuned_for_bytes(agent, watched).network.layers
+    for old, new, inputs in zip(
+        agent.network.layers, tuned, layer_inputs(agent, watched), strict=True
+    ):
+        exact, plain, fitted = matrix_of(old), matrix_of(old), matrix_of(new)
+        for weights in (plain[:, :-1], fitted[:, :-1]):
+            scales = row_scales(np.abs(weights), 127)[:, None]
+            weights[:] = np.rint(weights / scales) * scales
+        errors = [np.square(inputs @ (each - exact).T).mean() for each in (plain, fitted)]
+        assert errors[1] < errors[0]
 
 
 def test_neurons_that_never_fire_or_that_nothing_hears_are_left_out():

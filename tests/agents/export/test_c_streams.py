@@ -144,7 +144,8 @@ def test_recurrent_weights_are_pruned_and_counted(recorded):
     assert np.count_nonzero(layer.recurrent) < np.count_nonzero(before.recurrent) == 16 * 16
     kept = sum(map(np.count_nonzero, (layer.weights, layer.recurrent, readout.weights)))
     assert pruning.summary()["synapses"] == kept
-    assert np.array_equal(layer.per_neuron["beta"], before.per_neuron["beta"])
+    assert layer.size < before.size
+    assert np.isin(layer.per_neuron["beta"], before.per_neuron["beta"]).all()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from spikewright.agents.export.c_host import Compiled
 from spikewright.agents.export.c_interface import Interface
 from spikewright.agents.export.c_source import Program
 from spikewright.agents.export.c_text import width
+from spikewright.agents.export.generator.decision import is_unrolled
 from spikewright.agents.export.options import Options
+from spikewright.agents.export.rounding import tuned_for_bytes
 from spikewright.core.errors import SpikewrightError
 from spikewright.tasks.source import Factory
 
@@ -34,11 +37,12 @@ def generate(
             seen = calibration.calibrate(agent, task)
             observations = seen.observations
             interface = Interface(agent, observations, integer=True)
-            for bits in [options.weight_bits] if options.weight_bits else [8, 16]:
-                program = Program(agent, interface, prefix, seen.ranges(bits))
+            for form, bits in _forms(agent, seen, options.weight_bits):
+                program = Program(form, interface, prefix, seen.ranges(bits))
                 player = Compiled(program, interface, prefix)
                 figures = task.compare(copy.copy(agent), player, options.episodes)
                 figures["weight_bits"] = bits
+                figures |= {} if form is agent else {"rounding": "tuned"}
                 if c_check.holds(figures, min(options.max_loss, _LOSS_FOR_8_BITS)):
                     break
         if not options.accept_loss:
@@ -63,6 +67,18 @@ def generate(
     recorded = vectors(player, interface, observations)
     examples = {f"examples/{prefix}_{each}": program.render(each, **recorded) for each in _EXAMPLES}
     return {f"{prefix}.h": program.header, f"{prefix}.c": program.source, **examples}, figures
+
+
+def _forms(
+    agent: Agent, seen: calibration.Calibration, bits: int | None
+) -> Iterator[tuple[Agent, int]]:
+    """What to try in integers until the score holds, each with the bits of its weights."""
+    if bits != 16:
+        yield agent, 8
+        if not is_unrolled(agent):  # Otherwise it has no table of bytes.
+            yield tuned_for_bytes(agent, seen.watched), 8
+    if bits != 8:
+        yield agent, 16
 
 
 def _observations(agent: Agent, env: str | Factory | None) -> list[Any]:

@@ -35,6 +35,8 @@ class Peaks:
 @dataclass(frozen=True)
 class Calibration:
     observations: list[Any]
+    watched: Watched
+    """The same by episode, without sentinels."""
     ordinary: Peaks
     """Without sentinels, such as -9999 for a failed reading."""
     widest: Peaks
@@ -56,13 +58,16 @@ def calibrate(agent: Agent, task: Task) -> Calibration:
     watched = task.watch(agent.population, limit=_DECISIONS_PER_EPISODE, rare=True)
     observations = [each for _, episode in watched for each in episode]
     near = _without_far_values(agent, observations)
-    ordinary = _peaks(agent, watched, near)
+    episodes = _regrouped(watched, near)
+    ordinary = _peaks(agent, episodes)
     # A saturated current gives the same spikes, but a graded neuron passes its size on.
     is_graded = any(formula_of(each).is_graded for each in agent.network.layers if each.neuron)
     if near is not observations and is_graded:
-        return Calibration(observations, ordinary, _peaks(agent, watched, observations))
+        return Calibration(
+            observations, episodes, ordinary, _peaks(agent, _regrouped(watched, observations))
+        )
     widest = Peaks(_largest_feature(agent, observations), ordinary.layers, ordinary.states)
-    return Calibration(observations, ordinary, widest)
+    return Calibration(observations, episodes, ordinary, widest)
 
 
 def _largest_feature(agent: Agent, observations: list[Any]) -> float:
@@ -90,8 +95,14 @@ def _without_far_values(agent: Agent, observations: list[Any]) -> list[Any]:
     return list(map(interface.rebuilt, rows - interface.offset)) if is_far.any() else observations
 
 
-def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> Peaks:
-    """With `observations` in place of those watched. Each episode or recording starts from rest."""
+def _regrouped(watched: Watched, observations: list[Any]) -> Watched:
+    """With `observations` in place of those watched."""
+    given = iter(observations)
+    return [(0, list(islice(given, len(own)))) for _, own in watched]
+
+
+def _peaks(agent: Agent, watched: Watched) -> Peaks:
+    """Each episode or recording starts from rest."""
     design, layers = agent.design, agent.network.layers
     neurons = [layer.neuron or design.neuron for layer in layers]
     peaks = np.array([max(map(abs, each.parameters().values())) for each in neurons])
@@ -103,8 +114,7 @@ def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> Peaks:
     for number, layer in enumerate(layers):
         bias = layer.bias * (1 if layer.rest else design.window)
         note(number, *layer.all_weights, bias, *layer.varied.values())
-    given = iter(observations)
-    for _, seen in records(agent, [(0, list(islice(given, len(own)))) for _, own in watched]):
+    for _, seen in records(agent, watched):
         for number, own in enumerate(seen):
             note(number, own.currents, own.spikes, *own.states)
             sizes = [np.abs(each).max(initial=0) for each in own.states]
@@ -113,4 +123,5 @@ def _peaks(agent: Agent, watched: Watched, observations: list[Any]) -> Peaks:
             note(0, seen[0].presynaptic)
         # The decoder adds up a group's potentials, and its spikes over the window.
         note(-1, seen[-1].potentials * design.group, seen[-1].spikes * design.group * design.window)
+    observations = [each for _, episode in watched for each in episode]
     return Peaks(_largest_feature(agent, observations), peaks, states)

@@ -114,6 +114,8 @@ class Method(Named):
     """Stop once the champion's score reaches this."""
     max_seconds: float | None = Field(None, gt=0)
     """Stop after about so long. Schedules follow the clock, so the result depends on it."""
+    prune_share: float = Field(0.0, ge=0, le=100)
+    """The steps for pruning the champion at the end, as a share of those that training took."""
 
     @classmethod
     def defaults(cls, observations: Observations, actions: Actions) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Progress(Settings):
     teacher_score: float | None = None
     """Of the teacher, on the same test episodes as the champion."""
     score: float | None = None
-    """The champion's mean return on test episodes, or its accuracy or R² on test rows."""
+    """The agent's mean return on test episodes, or its accuracy or R² on test rows."""
     classification: Classification | None = None
     regression: Regression | None = None
     cut_episodes: NonNegativeInt | None = None
@@ -80,6 +80,13 @@ class Checkpoint:
     """By the time that the present trainer began: from the champion, if that is anything."""
     extension: Experiment | None = None
     """The run's true experiment, if a crash kept its new budgets from reaching the file."""
+    pruned: Agent | None = None
+    """What a finished run has made of its champion. Further training goes on without it."""
+
+    @property
+    def agent(self) -> Agent | None:
+        """The one in the run's agent file."""
+        return self.pruned or self.champion
 
     @property
     def awaits_trainer(self) -> bool:
@@ -97,7 +104,7 @@ class Checkpoint:
             **counts, champion_score=score, best_score=old.best_score, start_score=score
         )
         restart = self.restart if self.trainer else Spent(old.rounds, old.steps, old.seconds)
-        return dataclasses.replace(self, progress=progress, restart=restart)
+        return dataclasses.replace(self, progress=progress, restart=restart, pruned=None)
 
 
 class Run:
@@ -182,8 +189,7 @@ class Run:
                     f"{EXPERIMENT} was changed after the run began; undo that, and then extend the "
                     "run with resume --set, or train from that file into a new folder"
                 )
-            trainer, champion = _under("trainer.", arrays), _under("champion.", arrays)
-            agent = Agent(**unpack(header["champion"], champion)) if champion else None
+            trainer, agent = _under("trainer.", arrays), _agent("champion", header, arrays)
             progress, length = Progress(**header["progress"]), int(header["metrics_bytes"])
             restart = Spent(*header.get("restart", NOTHING_SPENT))
             is_spent = experiment.method.share_used(progress.rounds, progress.steps) >= 1
@@ -204,6 +210,7 @@ class Run:
                 Behaviour(**header["behaviour"]) if header.get("behaviour") else None,
                 Spent(int(restart.rounds), int(restart.steps), float(restart.seconds)),
                 experiment if is_behind else None,
+                _agent("pruned", header, arrays),
             )
 
 
@@ -223,6 +230,11 @@ def read_metrics(file: Path, length: int) -> bytes:
     if len(text) < length:
         warnings.warn(f"{file} has been cut short, and lacks rounds", stacklevel=3)
     return text[: text.rfind(b"\n") + 1]
+
+
+def _agent(name: str, header: dict[str, Any], arrays: storage.Arrays) -> Agent | None:
+    own = _under(f"{name}.", arrays)
+    return Agent(**unpack(header[name], own)) if own else None
 
 
 def _under(prefix: str, arrays: storage.Arrays) -> storage.Arrays:

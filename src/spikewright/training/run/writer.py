@@ -35,7 +35,7 @@ _EARLY = ".first-round"  # It tells an agent that came before any checkpoint fro
 
 class RunWriter:
     """The one process that may change a run folder. The checkpoint is the truth: metrics past it
-    are dropped on opening, and the agent file is a copy of its champion, if it has one."""
+    are dropped on opening, and the agent file is a copy of its agent, if it has one."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.checkpoint = run, run.checkpoint()
@@ -116,8 +116,8 @@ class RunWriter:
         self._write_checkpoint(checkpoint)
         (folder / _EARLY).unlink(missing_ok=True)
         journal.prune(folder / JOURNAL, self._spans)
-        if checkpoint.champion:
-            self.save_agent(checkpoint.champion)
+        if checkpoint.agent:
+            self.save_agent(checkpoint.agent)
 
     def save_agent(self, agent: Agent) -> None:
         if self.checkpoint is None:
@@ -130,21 +130,22 @@ class RunWriter:
         storage.write_atomically(self.run.path / EXPERIMENT, self.experiment.to_toml().encode())
 
     def _write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        champion = checkpoint.champion
-        description, arrays = pack(vars(champion)) if champion else (None, {})
         header = {
             "experiment": self.experiment.describe(),
             "before_extension": self._before_extension,
             "restart": checkpoint.restart,
             "design": checkpoint.design.describe(),
             "progress": checkpoint.progress.describe(),
-            "champion": description,
+            "champion": None,
             "metrics_bytes": self._metrics_bytes,
             "journal": self._spans,
             "behaviour": checkpoint.behaviour and checkpoint.behaviour.describe(),
         }
-        arrays = storage.flatten({"trainer": checkpoint.trainer, "champion": arrays})
-        content = storage.pack("checkpoint", FORMAT_VERSION, header, arrays)
+        arrays = {"trainer": checkpoint.trainer}
+        for name, agent in (("champion", checkpoint.champion), ("pruned", checkpoint.pruned)):
+            if agent:
+                header[name], arrays[name] = pack(vars(agent))
+        content = storage.pack("checkpoint", FORMAT_VERSION, header, storage.flatten(arrays))
         storage.write_atomically(self.run.path / CHECKPOINT, content)
         self.checkpoint = checkpoint
 

@@ -44,7 +44,7 @@ def write_decision(agent: Agent, interface: Interface, prefix: str, ranges: Rang
     """In floating point, unless there are `ranges`."""
     design, layers = agent.design, trimmed(agent)
     slots = {n: slots_of(agent, each) for n, each in enumerate(layers) if isinstance(each, Sparse)}
-    code = Code(_is_small(design, layers, slots), f"{prefix}_state")
+    code = Code(is_unrolled(agent), f"{prefix}_state")
     encoder = _encoder(design, interface, code, ranges)
     parts: list[Part] = [encoder]
     for n, layer in enumerate(layers):
@@ -91,14 +91,17 @@ def _write(code: Code, design: Design, encoder: encoders.Encoder, parts: list[Pa
         part.finish()
 
 
-def _is_small(design: Design, layers: list[Layer], slots: dict[int, Slots]) -> bool:
+def is_unrolled(agent: Agent) -> bool:
+    """Whether its C is straight-line code, in which a weight of zero costs nothing."""
+    design = agent.design
     if design.picture or isinstance(design.encoder, Bernoulli):
         return False
     size = design.inputs
-    for n, layer in enumerate(layers):
-        neurons = len(slots[n].neuron_of) if n in slots else layer.size
+    for layer in trimmed(agent):
+        slots = slots_of(agent, layer) if isinstance(layer, Sparse) else None
+        neurons = len(slots.neuron_of) if slots else layer.size
         weights = sum(map(np.count_nonzero, layer.all_weights))
-        size += 10 * neurons + (len(slots[n].synapses) if n in slots else int(weights))
+        size += 10 * neurons + (len(slots.synapses) if slots else int(weights))
         if neurons > MOST_BITS or isinstance(layer, Convolution):
             return False
     return size <= MOST_UNROLLED

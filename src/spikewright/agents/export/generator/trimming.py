@@ -1,6 +1,5 @@
 """Leaves out the neurons that nothing listens to, and those that can never fire."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -67,8 +66,8 @@ def trimmed(agent: Agent) -> list[Layer]:
             if isinstance(layer, Dense) and isinstance(following, Dense | Readout):
                 kept = _matter(agent.design, layer, following)
                 if not kept.all():
-                    layers[n] = _only(layer, kept)
-                    layers[n + 1] = replace(following, weights=following.weights[:, kept])
+                    layers[n] = layer.with_neurons(kept)
+                    layers[n + 1] = following.with_channels(kept)
         if sizes == [layer.size for layer in layers]:
             return layers
 
@@ -84,16 +83,6 @@ def _matter(design: Design, layer: Layer, following: Layer) -> NDArray[np.bool_]
         kept |= heard
     kept[0] |= not kept.any()  # A layer cannot be empty.
     return np.asarray(kept)
-
-
-def _only(layer: Layer, kept: NDArray[np.bool_]) -> Layer:
-    return replace(
-        layer,
-        weights=layer.weights[kept],
-        bias=layer.bias[kept],
-        per_neuron={name: values[kept] for name, values in layer.per_neuron.items()},
-        recurrent=None if layer.recurrent is None else layer.recurrent[kept][:, kept],
-    )
 
 
 def _fires_unprompted(

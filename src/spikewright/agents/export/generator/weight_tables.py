@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikewright.agents.export.c_text import smallest
 from spikewright.agents.export.generator.arithmetic import Arithmetic
@@ -15,10 +16,21 @@ from spikewright.agents.export.generator.synapses import INPUT_BITS, Added, Mult
 from spikewright.agents.export.generator.values import Value, constant, exponent
 from spikewright.model.layers import Convolution
 
+LARGEST_BYTE = 127
 _SCALE_DIGITS = 5
 _REGISTERS = {"float": 16, "int32_t": 3}  # For sums, on the smallest core that suits each.
 _WEIGHTS_PER_ROUND = 32  # Of a loop. A Cortex-M0 reaches so many bytes from one pointer.
 _PACKED_BLOCK, _PACKED_SENDERS = 8, 256
+
+
+def row_scales(sizes: NDArray[np.float64], top: int) -> NDArray[np.float64]:
+    """What 1 stands for in each row of a table whose entries go up to `top`."""
+    # A scale of a few digits costs one short product, and rounds nothing.
+    scales = sizes.max(axis=1) / top
+    grain = 2.0 ** (exponent(scales.max() or 1) - _SCALE_DIGITS)
+    scales = np.maximum(np.ceil(scales / grain), 1) * grain
+    powers = 2 ** np.ceil(np.log2(scales))  # Which keep such weights as 1 exact.
+    return np.asarray(np.where((sizes % powers[:, None]).any(axis=1), scales, powers))
 
 
 class Tabled(Synapses):
@@ -38,14 +50,9 @@ class Tabled(Synapses):
     def _quantise(self, numbers: Fixed) -> None:
         rows = np.abs(self.weights.reshape(len(self.weights), -1))
         terms = rows.shape[1] * self.steps
-        top = max(min(2**15 - 1 if numbers.is_precise else 127, 2**30 // terms), 1)
+        top = max(min(2**15 - 1 if numbers.is_precise else LARGEST_BYTE, 2**30 // terms), 1)
         self.weight_kind = "int16_t" if numbers.is_precise else "int8_t"
-        # A scale of a few digits costs one short product, and rounds nothing.
-        scales = rows.max(axis=1) / top
-        grain = 2.0 ** (exponent(scales.max() or 1) - _SCALE_DIGITS)
-        scales = np.maximum(np.ceil(scales / grain), 1) * grain
-        powers = 2 ** np.ceil(np.log2(scales))  # Which keep such weights as 1 exact.
-        self._scales = np.where((rows % powers[:, None]).any(axis=1), scales, powers)
+        self._scales = row_scales(rows, top)
         self.stored = np.rint(self.weights.T / self._scales).T.astype(np.int64)
         mass = max(int(np.abs(self.stored).reshape(rows.shape).sum(axis=1).max()), 1) * self.steps
         self._sum = Value("", -mass, mass)

@@ -15,6 +15,7 @@ from spikewright.training.methods.base import Method
 
 if TYPE_CHECKING:
     from spikewright.agents.agent import Agent
+    from spikewright.tasks.task import Task
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -31,6 +32,8 @@ _TABLES = {
 _ADOPTED = {"first_step": 0.3, "species": 1}
 _ADOPTED_LAYERS = {"first_step": 0.2, "species": 1}
 _LAYERS_IN_PLAY = {"population": 32, "episodes": 4, "validation_episodes": 32, "validate_every": 5}
+# A pruned agent's steps are cheap, unless they are the environment's own.
+_PRUNING, _SLOW_PRUNING = 0.3, 0.05
 # Table 1 of the evolution paper, with the large networks' ranges as its authors searched them.
 _RANGES = {
     "survival": (0.4, 0.6),
@@ -158,6 +161,12 @@ class NEATSettings(Method):
             "decoder": decoder,
             "method": {"name": cls.name, **(_TABLES if observations.table else {})},
         }
+
+    @classmethod
+    def defaults_for(cls, task: "Task", chosen: dict[str, Any]) -> dict[str, Any]:
+        """Whoever chooses a window means to have it."""
+        share = _PRUNING if task.is_compiled else _SLOW_PRUNING
+        return {} if "window" in chosen else {"prune_share": share}
 
     @classmethod
     def defaults_from(cls, agent: "Agent") -> dict[str, Any]:

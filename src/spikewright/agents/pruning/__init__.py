@@ -1,0 +1,1 @@
+"""Making an agent cheaper on a chip while its validation score holds."""
