@@ -130,10 +130,8 @@ class DAgger:
         """Of the next round's decisions. Until it is 0, a return says little of the student."""
         if not self.rounds:
             return 1.0
-        done, guidance = (
-            max(self.steps / self.settings.steps, self._time_used),
-            self.settings.guidance,
-        )
+        done = max(self.steps / self.settings.steps, self._time_used)
+        guidance = self.settings.guidance
         return 1 - done / guidance if done < guidance else 0.0
 
     def _gather(self, guided: float, rng: np.random.Generator) -> list[float]:
