@@ -4,11 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from support.runs import outcome
 from support.tables import frame
-from toys import interrupt, quick
+from toys import Quiz, brief, interrupt, quick
 
 import spikewright as sw
 from spikewright.agents.activity import task_of
@@ -117,6 +118,18 @@ def test_an_agent_that_does_not_fit_gets_one_line(cli, evolved, student, argumen
     status, _, errors = cli("train", *arguments.split(), "--threads", 1, "--out", "run")
     assert (status, errors.count("\n"), Path("run").exists()) == (2, 1, False)
     assert re.search(cause, errors)
+
+
+def test_an_agent_with_q_values_goes_on_under_dqn():
+    def switches():
+        both = gym.spaces.Box(-1, 1, (1,)), gym.spaces.MultiBinary(2)
+        return Quiz(*both, lambda shown, action: float(action[0]))
+
+    first = sw.train(switches, brief(steps=100))
+    scoring = {"validation_episodes": 2, "test_episodes": 2}
+    assert sw.train(switches, {"steps": 100, **scoring}, init=first).summary()["method"] == "dqn"
+    with pytest.raises(sw.SpikewrightError, match=r"combination of choices; use --method dqn"):
+        sw.train(switches, "ppo", init=first)
 
 
 def test_a_trainer_with_no_adopt_is_named(evolved, monkeypatch):

@@ -7,12 +7,13 @@ from spikewright.agents.agent import Agent, AgentLike, loaded
 from spikewright.agents.rows import require_unseen_test
 from spikewright.core.errors import SpikewrightError
 from spikewright.engine.dispatch import fills_lanes
+from spikewright.model.decoders import Greedy
 from spikewright.model.schema import Schema
 from spikewright.tasks.source import Source
 from spikewright.tasks.table import TableTask, stored_options
 from spikewright.tasks.task import Task
 from spikewright.training.experiment import Draft, revise
-from spikewright.training.methods import NEAT, Backprop, Method
+from spikewright.training.methods import DQN, NEAT, Backprop, Method
 from spikewright.training.presets import rules as presets
 from spikewright.training.run.folder import Run, is_run
 
@@ -67,6 +68,10 @@ def method_from(agent: Agent, task: Task, draft: Draft) -> type[Method]:
         return NEAT
     if task.kind == "table":
         return Backprop
+    decoder = agent.design.decoder
+    has_q_values = isinstance(decoder, Greedy) and decoder.calibration is not None
+    if has_q_values and draft.get("method", {}).keys() <= DQN.model_fields.keys():
+        return DQN
     return presets.method_for(task, draft, {"encoder": {"name": agent.design.encoder.name}})
 
 

@@ -56,7 +56,15 @@ class ActorSettings(LayeredSettings):
 
     @classmethod
     def defaults_from(cls, agent: "Agent") -> dict[str, Any]:
-        draft, frames = super().defaults_from(agent), agent.design.frames
+        design, frames = agent.design, agent.design.frames
+        draft = super().defaults_from(agent)
+        if not isinstance(design.encoder, Direct) or _joins_entries(design.decoder, design.actions):
+            raise SpikewrightError(
+                f"{cls.name} cannot go on from random input spikes, or from one output for each "
+                "combination of choices; use --method dqn, or learn from the agent as a --teacher"
+            )
+        # Its outputs will be Q-values no longer.
+        draft["decoder"] = design.decoder.model_copy(update={"calibration": None})
         draft["method"] |= {
             "frame_stack": frames.stack,
             "frame_size": frames.size,
@@ -77,7 +85,7 @@ class ActorSettings(LayeredSettings):
                 f"{self.name} takes the encoder direct, and the decoder greedy or linear; "
                 "leave them out, or use --method neat"
             )
-        if isinstance(decoder, Greedy) and len(actions.counts) > 1:
+        if _joins_entries(decoder, actions):
             raise SpikewrightError(
                 f"{self.name} chooses each entry of an action apart; use the decoder linear"
             )
@@ -102,3 +110,7 @@ class ActorSettings(LayeredSettings):
     @property
     def rounds(self) -> int:
         return math.ceil(self.steps / self.rollout)
+
+
+def _joins_entries(decoder: Decoder, actions: Actions) -> bool:
+    return isinstance(decoder, Greedy) and len(actions.counts) > 1
