@@ -376,7 +376,7 @@ def test_training_leaves_pytorch_as_it_was():
         ("CartPole-v1 --method dqn --set replay=10", "set replay to"),
         ("CartPole-v1 --method dqn --set hidden=[]", "needs a convolution or a hidden layer"),
         ("CartPole-v1 --method dqn --set population=5", "add --method neat"),
-        ("CartPole-v1 --set steps=5000", "add --method dqn"),
+        ("CartPole-v1 --set n_step=3", "add --method dqn"),
         ("CartPole-v1 --neuron relu", "only for --method dqn"),
         ("CartPole-v1 --encoder bernoulli", "use signed-pair or intervals"),
         ("CartPole-v1 --method neat --preset ternary-dqn", "is for the method dqn"),
