@@ -122,7 +122,7 @@ def test_what_helpers_print_stays_out_of_the_json(command):
         "generations=6",
     ]
     result = command("train", "toys:Sign-v0", *SMALL, *slow, "--json")
-    assert result.stderr.count("hello") == 2
+    assert result.stderr.count("hello") == 3  # Its own, a try whether a second opens, a helper's.
     assert "score" in json.loads(result.stdout)
 
 

@@ -387,7 +387,7 @@ def test_training_leaves_pytorch_as_it_was():
         ("ALE/Breakout-v5 --set batch_size=60000 --set window=999", "an update needs"),
         ("ALE/Breakout-ram-v5", "env.obs_type=ram"),
         ("CartPole-v1 --method dqn --set convolutions=[[8,1,1]]", "need an image"),
-        ("CarRacing-v3", "DiscretizeAction"),
+        ("CarRacing-v3 --method dqn", "DiscretizeAction"),
         ("table.csv --method dqn", "is a table"),
         ("iris --method dqn", "is a table"),
     ],

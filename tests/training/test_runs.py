@@ -141,7 +141,18 @@ def test_signals_at_any_moment_change_nothing(command, tmp_path):
 
 def test_a_live_run_is_left_alone_and_a_killed_one_leaves_no_helper(command):
     process = command.start(
-        "train", "toys:Sign-v0", "--set", "env.pause=0.001", "--threads", 2, "--out", "run"
+        *[
+            "train",
+            "toys:Sign-v0",
+            "--method",
+            "neat",
+            "--set",
+            "env.pause=0.001",
+            "--threads",
+            "2",
+            "--out",
+            "run",
+        ]
     )
     try:
         wait_for(
@@ -165,7 +176,7 @@ def test_a_factorys_run_resumes_once_the_factory_is_supplied():
     with pytest.raises(KeyboardInterrupt):
         sw.train(Sign, quick(), out="run", callback=interrupt)
     assert len(sw.Run("run").metrics) == 2
-    with pytest.raises(sw.SpikewrightError, match="function Sign"):
+    with pytest.raises(sw.SpikewrightError, match="came from Sign in Python; pass that function"):
         sw.resume("run")
     with pytest.raises(sw.SpikewrightError, match="differ"):
         sw.resume("run", env="CartPole-v1")

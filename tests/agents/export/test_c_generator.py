@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import streams
+from comparing import agreement
 from gymnasium import spaces
 from support import chips
 from support.agents import CHOICES, NUMBERS, VECTOR, agent_for, deep, evolved, wired
-from test_c_export import agreement
 from toys import Quiz
 
 import spikewright as sw
