@@ -143,6 +143,10 @@ class Actions(Settings):
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return type(self)(**fields | {"masked": masked})
 
+    def has_space_of(self, other: "Actions") -> bool:
+        """Whether they are the same, with masks or without."""
+        return self.with_masks(False) == other.with_masks(False)
+
     @property
     def size(self) -> int:
         """The entries of a decision."""

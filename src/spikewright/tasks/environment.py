@@ -262,7 +262,7 @@ class EnvironmentTask(Task):
         """For a design that was trained without masks, the task does without them from now on."""
         same = {
             "observations": self.observations.parts == design.observations.parts,
-            "actions": self.actions.with_masks(False) == design.actions.with_masks(False),
+            "actions": self.actions.has_space_of(design.actions),
             "action masks": self.actions.masked or not design.actions.masked,
         }
         for kind, is_same in same.items():

@@ -89,7 +89,7 @@ def fitted(agent: Agent, task: Task) -> Agent:
     same = {
         "observations": (design.observations.parts, design.observations.table)
         == (observations.parts, observations.table),
-        "actions": design.actions.with_masks(False) == task.actions.with_masks(False),
+        "actions": design.actions.has_space_of(task.actions),
     }
     for kind, is_same in same.items():
         if not is_same:

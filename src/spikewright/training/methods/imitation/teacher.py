@@ -144,7 +144,7 @@ def _keywords(call: Callable[..., Any], predicts: bool) -> set[str]:
 def _require_spaces(agent: Agent, task: Task) -> None:
     is_same = {
         "observations": agent.design.observations.parts == task.observations.parts,
-        "actions": agent.design.actions.with_masks(False) == task.actions.with_masks(False),
+        "actions": agent.design.actions.has_space_of(task.actions),
     }
     for kind in (kind for kind, same in is_same.items() if not same):
         raise SpikewrightError(
